@@ -1,0 +1,1 @@
+"""A hang detector and process watchdog for Linux CI runners."""

@@ -1,0 +1,3 @@
+from hangwatch.cli.main import main
+
+main()

@@ -1,0 +1,199 @@
+"""The incident's types. The JSON Schema is generated from them.
+
+Stored incidents must open in every later version: new fields need defaults.
+"""
+
+from typing import Literal
+
+import msgspec
+
+SCHEMA_VERSION = 1
+
+Kind = Literal["stall", "orphans"]
+Cause = Literal[
+    "store-wait",
+    "collective-wait",
+    "collective-mismatch",
+    "device-wait",
+    "deadlock",
+    "lock-wait",
+    "stale-lock",
+    "pipe-held",
+    "lost-worker",
+    "exit-blocked",
+    "input-wait",
+    "stopped",
+    "heartbeat-missed",
+    "test-timeout",
+    "no-progress",
+]
+Role = Literal["controller", "worker", "forked-test", "launcher", "rank", "helper"]
+Confidence = Literal["certain", "high", "medium", "low"]
+Status = Literal["reported", "ending", "ended", "recovered"]
+Outcome = Literal["exited", "survived", "interrupted", "unkillable", "denied", "kept", "dry-run"]
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of every part of an incident."""
+
+
+class Frame(Record, frozen=True, kw_only=True):
+    """One call. `user` marks code outside the interpreter and installed packages."""
+
+    function: str
+    file: str
+    line: int | None = None
+    native: bool = False
+    user: bool = False
+    source: str | None = None
+
+
+class Thread(Record, frozen=True, kw_only=True):
+    """A thread, innermost frame first. `wait` says in words what it is blocked in."""
+
+    name: str | None
+    frames: tuple[Frame, ...] = ()
+    tid: int | None = None
+    wait: str | None = None
+
+
+class Gpu(Record, frozen=True, kw_only=True):
+    """A process's use of one device. Utilisation is in percent."""
+
+    device: int
+    memory_bytes: int | None = None
+    utilisation: int | None = None
+
+
+class Process(Record, frozen=True, kw_only=True):
+    """A process of the unit, or one that the unit waits for.
+
+    `exit_code` is negative for a signal. `unreadable` says why there is no stack. `host` is set
+    for a process on another machine, and `outside` for one that is not the job's.
+    """
+
+    pid: int
+    ppid: int
+    role: Role
+    rank: int | None = None
+    threads: tuple[Thread, ...] = ()
+    command: str = ""
+    state: str = ""
+    test: str | None = None
+    world_size: int | None = None
+    group: str | None = None
+    rank_source: str | None = None
+    quiet_seconds: float | None = None
+    exit_code: int | None = None
+    last_error: str | None = None
+    unreadable: str | None = None
+    outside: bool = False
+    host: str | None = None
+    memory_bytes: int | None = None
+    gpus: tuple[Gpu, ...] = ()
+    ports: tuple[int, ...] = ()
+    orphan_reason: str | None = None
+
+
+class Culprit(Record, frozen=True, kw_only=True):
+    """Where the waiting ends. `pid` is null for a rank that never started.
+
+    `frame` is the culprit's innermost frame of user code.
+    """
+
+    pid: int | None
+    rank: int | None
+    frame: Frame | None = None
+    host: str | None = None
+
+
+class WaitEdge(Record, frozen=True, kw_only=True):
+    """`pid` waits in `what` for `on_pid`, or for a rank `on_rank` that has no process here."""
+
+    pid: int
+    what: str
+    on_pid: int | None
+    on_rank: int | None = None
+    host: str | None = None
+    on_host: str | None = None
+
+
+class StackGroup(Record, frozen=True, kw_only=True):
+    """Processes whose main threads have the same Python stack, such as "ranks 0-5, 7"."""
+
+    label: str
+    pids: tuple[int, ...]
+
+
+class Action(Record, frozen=True, kw_only=True):
+    """The last signal sent to a process, and what came of it. A kept process gets none."""
+
+    pid: int
+    signal: str | None
+    outcome: Outcome
+
+
+class FinishedTest(Record, frozen=True, kw_only=True):
+    test: str
+    outcome: str
+    duration: float
+
+
+class Worker(Record, frozen=True, kw_only=True):
+    """What a pytest process was running, and its last few tests, oldest first."""
+
+    name: str
+    pid: int
+    test: str | None = None
+    phase: str | None = None
+    recent: tuple[FinishedTest, ...] = ()
+
+
+class CiJob(Record, frozen=True, kw_only=True):
+    system: str
+    id: str
+    url: str | None = None
+
+
+class Job(Record, frozen=True, kw_only=True):
+    pid: int
+    command: str
+    uid: int | None = None
+    cwd: str | None = None
+    ci: CiJob | None = None
+
+
+class Incident(Record, frozen=True, kw_only=True):
+    """One hang, or one set of orphans.
+
+    `decision` says why the unit was or was not ended. `notes` name what could not be read or was
+    cut. `leftovers` are processes that were only listed, and `left_files` the shared memory and
+    lock files of ended processes.
+    """
+
+    schema_version: int = SCHEMA_VERSION
+    id: str
+    revision: int = 1
+    created_at: str
+    host: str
+    kind: Kind
+    cause: Cause | None
+    summary: str
+    test: str | None = None
+    culprits: tuple[Culprit, ...] = ()
+    status: Status = "reported"
+    decision: str | None = None
+    confidence: Confidence | None = None
+    quiet_seconds: float | None = None
+    evidence: tuple[str, ...] = ()
+    advice: str | None = None
+    job: Job | None = None
+    waits: tuple[WaitEdge, ...] = ()
+    stack_groups: tuple[StackGroup, ...] = ()
+    processes: tuple[Process, ...] = ()
+    actions: tuple[Action, ...] = ()
+    workers: tuple[Worker, ...] = ()
+    output_tail: str | None = None
+    leftovers: tuple[Process, ...] = ()
+    left_files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()

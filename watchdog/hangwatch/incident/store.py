@@ -1,0 +1,62 @@
+"""Incident files: one `<id>.json` each, always replaced atomically."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from hangwatch.errors import HangwatchError
+from hangwatch.incident.model import Incident
+
+
+def new_identity() -> tuple[str, str]:
+    """An id that sorts by time, and that time in RFC 3339."""
+    now = time.gmtime()
+    identifier = f"{time.strftime('%Y%m%dT%H%M%SZ', now)}-{os.urandom(4).hex()}"
+    return identifier, time.strftime("%Y-%m-%dT%H:%M:%SZ", now)
+
+
+def encode(incident: Incident) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(incident), indent=1) + b"\n"
+
+
+def check_writable(folder: Path) -> None:
+    """Raise unless `folder` can be written or created. Creates nothing."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.path.isdir(existing):
+        raise HangwatchError(f"cannot write incidents to {folder}: {existing} is not a folder")
+    # access() tells root that /proc and /sys are writable.
+    is_virtual = os.statvfs(existing).f_blocks == 0 and existing.parts[1:2] in (("proc",), ("sys",))
+    if is_virtual or not os.access(existing, os.W_OK | os.X_OK):
+        raise HangwatchError(f"cannot write incidents to {folder}: {existing} is not writable")
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Readers see the old file or the new one, also after a crash or a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+    # Some network file systems cannot sync a folder; the file is in place all the same.
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def save(folder: Path, incident: Incident) -> Path:
+    path = folder / f"{incident.id}.json"
+    write_atomically(path, encode(incident))
+    return path

@@ -1,0 +1,1 @@
+"""Turns the machine into plain, immutable data. Decides nothing."""

@@ -1,0 +1,65 @@
+"""What a job says about itself: heartbeats, pytest's state and the Flight Recorder."""
+
+from typing import Literal
+
+import msgspec
+
+PytestPhase = Literal["collection", "idle", "setup", "call", "teardown", "finish"]
+
+
+class Section(msgspec.Struct, frozen=True):
+    """An open `hangwatch.section`. `serial` differs for each entry into one."""
+
+    serial: int
+    name: str
+    timeout: float | None
+
+
+class PytestState(msgspec.Struct, frozen=True, kw_only=True):
+    """One pytest process, as its plugin reports it.
+
+    `changes` grows with every new phase, test and collected file; `attempt` with every start of
+    a test, reruns included. The timeouts come from the test's marker.
+    """
+
+    role: Literal["controller", "worker", "forked-test"]
+    worker: str | None = None
+    phase: PytestPhase
+    test: str | None = None
+    changes: int = 0
+    attempt: int = 0
+    stall_timeout: float | None = None
+    timeout: float | None = None
+    stands_down: bool = False
+    interrupt_signal: int | None = None
+
+
+class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
+    """One process's channel. `beats` is 0 until its first beat; sections are outermost first."""
+
+    beats: int = 0
+    sections: tuple[Section, ...] = ()
+    sections_entered: int = 0
+    pytest: PytestState | None = None
+    recorder_socket: str | None = None
+
+
+class Collective(msgspec.Struct, frozen=True, kw_only=True):
+    """One Flight Recorder entry."""
+
+    sequence: int
+    operation: str
+    sizes: tuple[tuple[int, ...], ...] = ()
+    dtypes: tuple[str, ...] = ()
+    finished: bool = False
+
+
+class GroupRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A rank's latest collectives in one process group, oldest first.
+
+    `name` is the same on every member. `ranks` is empty where the recorder does not say.
+    """
+
+    name: str
+    ranks: tuple[int, ...] = ()
+    collectives: tuple[Collective, ...] = ()

@@ -1,0 +1,204 @@
+"""The options, and how flags, variables and the TOML file combine into them."""
+
+import codecs
+import difflib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from hangwatch.durations import parse_duration
+from hangwatch.errors import HangwatchError
+
+MAX_FILE_BYTES = 1 << 20
+
+OnStall = Literal["report", "auto", "kill"]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    stall_timeout: float = 120.0
+    heartbeat_timeout: float | None = None
+    test_timeout: float | None = None
+    on_stall: OnStall = "report"
+    on_orphan: Literal["report", "kill"] = "kill"
+    incident_dir: str = "hangwatch-incidents"
+    publish: str | None = None
+    hub: str | None = None
+    keys: str | None = None
+    orphan_grace: float = 30.0
+    kill_grace: float = 3.0
+    ledger: bool = True
+    keep: tuple[str, ...] = ()
+
+
+class Option(NamedTuple):
+    parse: Callable[[object], object]
+    metavar: str
+    help: str
+
+
+def _is_off(value: object) -> bool:
+    return value is False or str(value).strip().lower() in ("off", "none")
+
+
+def _timeout(value: object) -> float:
+    if (seconds := parse_duration(value)) == 0:
+        raise ValueError("must be longer than 0")
+    return seconds
+
+
+def _optional_timeout(value: object) -> float | None:
+    return None if _is_off(value) else parse_duration(value) or None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError(f"expected text, not {value!r}")
+    return value
+
+
+def _optional_text(value: object) -> str | None:
+    return None if _is_off(value) else _text(value).strip()
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (word := str(value).strip().lower()) not in choices:
+            raise ValueError(f"{value!r} is not one of {', '.join(choices)}")
+        return word
+
+    return parse
+
+
+def _switch(value: object) -> bool:
+    return _one_of("on", "off", "true", "false", "1", "0")(value) in ("on", "true", "1")
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list | tuple) else [value]))
+
+
+OPTIONS = {
+    "stall_timeout": Option(_timeout, "DURATION", "How long a unit may make no progress [120s]."),
+    "heartbeat_timeout": Option(
+        _optional_timeout, "DURATION", "How long a process that beats may go without [off]."
+    ),
+    "test_timeout": Option(_optional_timeout, "DURATION", "How long one test may run [off]."),
+    "on_stall": Option(
+        _one_of("report", "auto", "kill"),
+        "report|auto|kill",
+        "Whether to end a stuck unit; auto spares what may clear by itself [run: auto].",
+    ),
+    "on_orphan": Option(
+        _one_of("report", "kill"), "report|kill", "What happens to orphaned workers [kill]."
+    ),
+    "incident_dir": Option(_text, "DIR", "Where incidents are written [hangwatch-incidents]."),
+    "publish": Option(_optional_text, "ENDPOINT", "Bind a ZeroMQ publisher."),
+    "hub": Option(_optional_text, "ENDPOINT", "Report to a hub."),
+    "keys": Option(_optional_text, "DIR", "CURVE keys, for TCP endpoints beyond loopback."),
+    "orphan_grace": Option(parse_duration, "DURATION", "Agent: how long an orphan may live [30s]."),
+    "kill_grace": Option(parse_duration, "DURATION", "Time between SIGTERM and SIGKILL [3s]."),
+    "ledger": Option(_switch, "on|off", "Have pytest write a test ledger beside incidents [on]."),
+    "keep": Option(_patterns, "PATTERN", "Never end a command line that matches. Repeatable."),
+}
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parse(name: str, value: object, origin: str) -> object:
+    try:
+        return OPTIONS[name].parse(value)
+    except ValueError as error:
+        raise HangwatchError(f"{origin}: {error}") from None
+
+
+def from_flags(flags: Mapping[str, object]) -> dict[str, object]:
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    return {name: _parse(name, value, flag_name(name)) for name, value in given.items()}
+
+
+def from_variables(environ: Mapping[str, str]) -> dict[str, object]:
+    values = {}
+    for name in OPTIONS:
+        variable = f"HANGWATCH_{name.upper()}"
+        value = environ.get(variable, "")
+        # HANGWATCH_KEEP=1 marks a process as kept; it is not the pattern "1".
+        if value and not (name == "keep" and value in ("0", "1")):
+            values[name] = _parse(name, value, variable)
+    return values
+
+
+def from_table(table: Mapping[str, object], origin: str) -> dict[str, object]:
+    """Options from a TOML table, whose keys may use hyphens or underscores."""
+    values: dict[str, object] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in OPTIONS:
+            similar = difflib.get_close_matches(name, OPTIONS, n=1)
+            hint = f"; did you mean {similar[0].replace('_', '-')}?" if similar else ""
+            raise HangwatchError(f"{origin}: unknown key {key!r}{hint}")
+        if name in values:
+            raise HangwatchError(f"{origin}: {key!r} is set twice")
+        values[name] = _parse(name, value, f"{origin}: {key}")
+    return values
+
+
+def _read_text(path: Path) -> str:
+    """A configuration file as editors save it: with or without a BOM, UTF-8 or UTF-16."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise HangwatchError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise HangwatchError(f"{path} is larger than the limit of 1 MiB")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return dict(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise HangwatchError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return _parse_toml(_read_text(path), path)
+
+
+def from_pyproject(start: Path) -> dict[str, object]:
+    """Options from the nearest pyproject.toml at or above `start` that has our table."""
+    for folder in (start, *start.parents):
+        path = folder / "pyproject.toml"
+        # A broken file that never mentions us is the job's own business.
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
+            continue
+        if "hangwatch" not in (text := _read_text(path)):
+            continue
+        tools = _parse_toml(text, path).get("tool")
+        table = tools.get("hangwatch") if isinstance(tools, dict) else None
+        if isinstance(table, dict):
+            return from_table(table, f"{path} [tool.hangwatch]")
+        if table is not None:
+            raise HangwatchError(f"{path}: tool.hangwatch must be a table")
+    return {}
+
+
+def load_settings(flags: Mapping[str, object], defaults: Settings) -> Settings:
+    """Flags beat variables, which beat pyproject.toml, which beats `defaults`."""
+    values = from_pyproject(Path.cwd()) | from_variables(os.environ) | from_flags(flags)
+    return msgspec.structs.replace(defaults, **values)

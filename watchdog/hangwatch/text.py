@@ -1,0 +1,27 @@
+"""A job's text, made safe to show and bounded."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """One line in which control characters are visible escapes that a terminal cannot obey."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """`0-5, 7`."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ", ".join(
+        f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
+    )

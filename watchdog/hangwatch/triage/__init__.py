@@ -1,0 +1,1 @@
+"""What a finished job's log says stuck or failed first."""
