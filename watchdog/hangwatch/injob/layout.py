@@ -1,0 +1,76 @@
+"""The bytes of a channel, on which a process and its watcher must agree.
+
+A channel starts with a few 64-bit words, and goes on with slots. A slot holds one record: a
+checksum, a length and NUL-separated text fields. Neither side takes a lock, so the checksum is
+what shows a record that was read while it was being written.
+"""
+
+from binascii import crc32
+
+NAME = "hangwatch"
+MAGIC = int.from_bytes(b"hangwat1", "little")
+
+# Words. The watcher writes the last two: it raises GREETED, and the process lowers it.
+MAGIC_WORD, PID_WORD, BEATS_WORD, GREETED_WORD, VERDICTS_WORD = range(5)
+WORD_COUNT = 5
+
+# Slots and their fields. An absent value is an empty field.
+SECTIONS_SLOT = 1  # sections entered, then serial, name and timeout of each open one
+PYTEST_SLOT = 2  # PYTEST_FIELDS
+LEDGER_SLOT = 3  # descriptor, the pid in its lines
+RECORDER_SLOT = 4  # socket path
+GREETING_SLOT = 5  # watcher's pid, ledger path
+FIRST_VERDICT_SLOT = 6  # test, message
+# A controller gets the verdicts of all its workers, which may hang together.
+VERDICT_SLOTS = 128
+
+PYTEST_FIELDS = (
+    "role",
+    "worker",
+    "phase",
+    "test",
+    "changes",
+    "attempt",
+    "stall_timeout",
+    "timeout",
+    "stands_down",
+    "interrupt_signal",
+)
+
+# Pages that nobody touches take no memory.
+SLOT_BYTES = 32 * 1024
+SIZE = (FIRST_VERDICT_SLOT + VERDICT_SLOTS) * SLOT_BYTES
+HEADER_BYTES = 8
+
+# In characters, so that the fullest record fits its slot at four bytes each.
+MAX_TEST = 2000
+MAX_MESSAGE = 6000
+MAX_SECTION_NAME = 100
+MAX_SECTIONS = 64
+
+
+def clip(text: str, limit: int) -> str:
+    """Any text as a field. Clipping it again changes nothing."""
+    return text[:limit].replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()[:limit]
+
+
+def verdict_slot(number: int) -> int:
+    return FIRST_VERDICT_SLOT + number % VERDICT_SLOTS
+
+
+def pack(*fields: str) -> bytes:
+    body = "\0".join(fields).encode("utf-8", "surrogateescape")[: SLOT_BYTES - HEADER_BYTES]
+    return (crc32(body) << 32 | len(body)).to_bytes(HEADER_BYTES, "little") + body
+
+
+def record_bytes(header: bytes) -> int:
+    """How much of its slot the record with this header fills."""
+    return min(HEADER_BYTES + int.from_bytes(header[:4], "little"), SLOT_BYTES)
+
+
+def unpack(record: bytes) -> list[str]:
+    """The fields, of which an unused slot has none. ValueError if the record is torn."""
+    body = record[HEADER_BYTES:]
+    if record[:HEADER_BYTES] != (crc32(body) << 32 | len(body)).to_bytes(HEADER_BYTES, "little"):
+        raise ValueError("torn record")
+    return body.decode("utf-8", "surrogateescape").split("\0") if body else []
