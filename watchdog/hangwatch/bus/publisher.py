@@ -178,8 +178,7 @@ class Publisher:
             if reader and reader.request == request:
                 del self._readers[request.reader]
         elif verb == protocol.SUBSCRIBE and request:
-            if not self._is_out_of_step:
-                self._take_request(request)
+            self._take_request(request)
         elif verb == protocol.SUBSCRIBE:
             if len(topic) > protocol.MAX_REQUEST_BYTES or topic.startswith(protocol.RELIABLE_TOPIC):
                 self.dropped += 1
@@ -187,7 +186,7 @@ class Publisher:
                 # A SUB socket filters again by itself, whichever kinds it asked for.
                 self._socket.set(zmq.SUBSCRIBE, protocol.INCIDENT_TOPIC)
         if self._is_out_of_step:
-            # No plain subscriber may be left out. Readers ignore this topic, and ask again.
+            # No plain subscriber may be left out. A new reader ignores this, and reconnects.
             self._socket.set(zmq.SUBSCRIBE, protocol.INCIDENT_TOPIC)
 
     def _take_request(self, request: Request) -> None:
@@ -197,7 +196,8 @@ class Publisher:
         if after > self._journal.head or (not known and len(self._readers) >= MAX_READERS):
             self.dropped += 1
             return
-        self._socket.set(zmq.SUBSCRIBE, request.reply_topic)
+        if not self._is_out_of_step:
+            self._socket.set(zmq.SUBSCRIBE, request.reply_topic)
         self._readers[request.reader] = _Reader(
             request=request,
             received=after,

@@ -22,7 +22,7 @@ Socket = zmq.Socket[bytes]
 
 # Notice within a minute that a peer has gone without a word. Unlike ZMTP heartbeats, the kernel
 # answers these for a peer that is only stopped.
-_KEEPALIVE = {
+_KEEPALIVE: dict[int, int] = {
     zmq.TCP_KEEPALIVE: 1,
     zmq.TCP_KEEPALIVE_IDLE: 30,
     zmq.TCP_KEEPALIVE_INTVL: 10,
