@@ -1,0 +1,104 @@
+"""Reading incident files, as we wrote them or as they come back from an editor or another tool."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import inspect
+
+from hangwatch.errors import HangwatchError
+from hangwatch.incident.model import SCHEMA_VERSION, Frame, Incident
+
+MAX_BYTES = 64 << 20
+_LIBRARY_FILE = re.compile(r"^<|^$|(?:site|dist)-packages/|/lib/python\d")
+_TOO_LARGE = f"too large for an incident file (over {MAX_BYTES >> 20} MiB)"
+
+
+def read_incident(path: Path) -> Incident:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > MAX_BYTES:
+                raise HangwatchError(_TOO_LARGE)
+            return decode_incident(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise HangwatchError(f"{path}: {error.strerror}") from None
+    except HangwatchError as error:
+        raise HangwatchError(f"{path}: {error}") from None
+
+
+def decode_incident(data: bytes) -> Incident:
+    """HangwatchError says whether the data is truncated, foreign, too new or too large."""
+    if len(data) > MAX_BYTES:
+        raise HangwatchError(_TOO_LARGE)
+    document = _parse(data)
+    if not isinstance(document, dict) or type(document.get("schema_version")) is not int:
+        raise HangwatchError("not a hangwatch incident: it is JSON, but has no schema_version")
+    if (version := document["schema_version"]) > SCHEMA_VERSION:
+        raise HangwatchError(
+            f"written by a newer hangwatch (schema version {version}; this one reads up to "
+            f"{SCHEMA_VERSION}): upgrade hangwatch"
+        )
+    if missing := [name for name in ("id", "kind", "summary") if document.get(name) is None]:
+        raise HangwatchError(f"not a hangwatch incident: it has no {' or '.join(missing)}")
+    incident: Incident = _build(inspect.type_info(Incident), document, "$")
+    return incident
+
+
+def _parse(data: bytes) -> object:
+    text = data.decode(json.detect_encoding(data), "replace").strip(" \t\r\n\0\x1a\ufeff")
+    if not text:
+        raise HangwatchError("the file is empty")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if not text.startswith("{"):
+            raise HangwatchError(
+                "not a hangwatch incident: it is not JSON (for a log, use `hangwatch triage`)"
+            ) from None
+        if error.msg == "Extra data":
+            raise HangwatchError(
+                f"not a hangwatch incident: more follows the JSON, on line {error.lineno}"
+            ) from None
+        is_in_last_token = re.fullmatch(r"[\w.+\\\ufffd-]*", text[error.pos :])
+        if is_in_last_token or error.msg.startswith("Unterminated"):
+            raise HangwatchError(f"truncated: the JSON stops after {len(data):,} bytes") from None
+        raise HangwatchError(f"damaged JSON on line {error.lineno}: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise HangwatchError(
+            "not a hangwatch incident: its JSON is nested too deeply or has an endless number"
+        ) from None
+
+
+def _build(kind: inspect.Type, value: Any, where: str) -> Any:
+    """Like `msgspec.convert`, but gaps are filled and unknown roles, causes and so on are kept."""
+    match kind, value:
+        case inspect.UnionType(types=types), _:
+            return None if value is None else _build(types[0], value, where)
+        case inspect.StructType(cls=record, fields=fields), dict():
+            if record is Frame and "user" not in value:
+                value = value | {"user": _looks_like_user_code(value)}
+            return record(
+                **{
+                    field.name: _build(field.type, value.get(field.name), f"{where}.{field.name}")
+                    for field in fields
+                    if field.required or value.get(field.name) is not None
+                }
+            )
+        case inspect.VarTupleType(item_type=item), list():
+            return tuple(_build(item, each, f"{where}[{i}]") for i, each in enumerate(value))
+        case inspect.StrType() | inspect.LiteralType(), str() | None:
+            return value or ""
+        case inspect.IntType(), int() | None if abs(value or 0) < 2**64:
+            return value or 0
+        case inspect.FloatType(), int() | float() if abs(value) < 2**64 and math.isfinite(value):
+            return float(value)
+        case inspect.BoolType(), bool():
+            return value
+    raise HangwatchError(f"damaged incident: {where} cannot be {json.dumps(value)[:40]}")
+
+
+def _looks_like_user_code(frame: dict[str, Any]) -> bool:
+    file = str(frame.get("file") or "")
+    return file.endswith(".py") and not _LIBRARY_FILE.search(file)

@@ -1,0 +1,47 @@
+"""What makes two incidents the same hang.
+
+Pids, ranks, hosts, folders, line numbers and test parameters all change between runs and commits,
+so none of them counts.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from hangwatch.incident.model import Frame, Incident, Process
+
+
+def _innermost_user_frames(processes: Iterable[Process]) -> list[Frame]:
+    frames = (
+        next((frame for frame in thread.frames if frame.user), None)
+        for process in processes
+        for thread in process.threads
+    )
+    return [frame for frame in frames if frame]
+
+
+def sites(incident: Incident) -> list[Frame]:
+    """The lines of user code at which the culprits stand or, failing that, everybody else."""
+    pids = {culprit.pid for culprit in incident.culprits}
+    return (
+        [culprit.frame for culprit in incident.culprits if culprit.frame]
+        or _innermost_user_frames(p for p in incident.processes if p.pid in pids)
+        or _innermost_user_frames(incident.processes)
+    )
+
+
+def signature(incident: Incident) -> str:
+    """Eight hex digits. One stuck line that several tests reach is one hang."""
+    parts = {
+        f"{PurePosixPath(frame.file).name} {frame.function} {(frame.source or '').strip()}"
+        for frame in sites(incident)
+    }
+    if not parts:
+        tests = [incident.test, *(process.test for process in incident.processes)]
+        parts = {test.partition("[")[0] for test in tests if test}
+    if not parts:
+        commands = [incident.job] if incident.job else incident.processes
+        parts = {re.sub(r"\S*/|\d+", "", each.command[:500]) for each in commands}
+    text = "\n".join([incident.kind, incident.cause or "", *sorted(parts)])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,83 @@
+"""The short verdict that `run` and `attach` print."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hangwatch.incident.model import Incident
+from hangwatch.report.facts import Facts, Group, name_all, some
+from hangwatch.report.safety import inert
+from hangwatch.report.stacks import count
+from hangwatch.text import shorten
+
+_GROUPS_SHOWN = 2
+_LINE_LIMIT = 600
+
+
+def render_brief(incident: Incident, path: Path | None) -> str:
+    """About ten lines, however many ranks there are. Each ends with a line end."""
+    facts = Facts(incident)
+    lines = list(_orphans(facts) if incident.kind == "orphans" else _stall(facts))
+    if incident.advice:
+        lines.append(f"advice: {incident.advice}")
+    if incident.decision:
+        lines.append(incident.decision)
+    if path:
+        lines.append(f"incident: {path}")
+    return _prefixed(lines)
+
+
+def render_outcome(incident: Incident) -> str:
+    """What came of the actions, or that the unit recovered."""
+    subject = shorten(incident.test, 200) if incident.test else "the job"
+    if incident.status == "recovered":
+        return _prefixed([f"{subject} recovered and is making progress again"])
+    facts = Facts(incident)
+    return _prefixed(["; ".join(facts.actions()) or "no process was signalled"])
+
+
+def _prefixed(lines: Iterable[str]) -> str:
+    return "".join(inert(f"hangwatch: {shorten(line, _LINE_LIMIT)}") + "\n" for line in lines)
+
+
+def _stall(facts: Facts) -> Iterator[str]:
+    incident = facts.incident
+    yield f"{facts.title} in {incident.test}" if incident.test else facts.title
+    yield incident.summary
+    if absent := facts.absent_culprits():
+        yield f"culprit: {some(absent, 4)}"
+    for group in facts.culprits[:_GROUPS_SHOWN]:
+        yield f"culprit: {_whereabouts(facts, group)}"
+        site = facts.site(group.shown)
+        if quoted := group.shown.last_error or (site and site.source):
+            yield f"    {str(quoted).strip()}"
+    yield from _rest("also culprits", facts.culprits)
+    for group in facts.waiters[:_GROUPS_SHOWN]:
+        yield f"{'waiting' if group.doing else 'also'}: {_whereabouts(facts, group)}"
+    yield from _rest("also waiting", facts.waiters)
+
+
+def _whereabouts(facts: Facts, group: Group) -> str:
+    site = facts.site(group.shown)
+    parts = (group.label, site and f"at {facts.place(site)},", group.doing)
+    return " ".join(part for part in parts if isinstance(part, str) and part).rstrip(",")
+
+
+def _rest(label: str, groups: list[Group]) -> Iterator[str]:
+    if rest := [process for group in groups[_GROUPS_SHOWN:] for process in group.members]:
+        yield f"{label}: {name_all(rest)}"
+
+
+def _orphans(facts: Facts) -> Iterator[str]:
+    incident = facts.incident
+    yield f"orphans: {incident.summary}"
+    if incident.processes:
+        yield f"orphaned: {some((name_all([process]) for process in incident.processes), 6)}"
+    tests = [incident.test, *(process.test for process in facts.processes.values())]
+    if any(tests):
+        yield f"left by: {some((shorten(test, 160) for test in tests if test), 3)}"
+    yield from facts.actions()[:3]
+    if incident.leftovers:
+        listed = (f"{shorten(p.command, 60)} (pid {p.pid})" for p in incident.leftovers)
+        yield f"left running: {some(listed, 4)}"
+    if incident.left_files:
+        yield f"{count(len(incident.left_files), 'file')} left: {some(incident.left_files, 3)}"

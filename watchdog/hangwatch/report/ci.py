@@ -1,0 +1,125 @@
+"""A new incident in the words of the CI system that the job runs under."""
+
+import contextlib
+import io
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from hangwatch.incident.model import Incident
+from hangwatch.incident.signature import sites
+from hangwatch.report.brief import render_brief
+from hangwatch.report.markdown import inline, render_markdown
+from hangwatch.report.safety import inert
+from hangwatch.report.text import render_text
+from hangwatch.text import shorten
+
+# GitHub drops a step's whole summary, the job's own part too, if it is larger.
+SUMMARY_LIMIT = 1 << 20
+_FOLD_TITLE = "hangwatch: stacks and processes"
+_GITHUB_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
+_AZURE_PROPERTY = str.maketrans({"%": "%AZP25", ";": "%3B", "]": "%5D"})
+
+
+def announce(incident: Incident, path: Path | None, environ: Mapping[str, str]) -> str:
+    """The text for standard error, ending with a line end. Also writes GitHub's step summary."""
+    brief = render_brief(incident, path)
+    for variable, wrap in (
+        ("GITHUB_ACTIONS", _github),
+        ("GITLAB_CI", _gitlab),
+        ("BUILDKITE", _buildkite),
+        ("TF_BUILD", _azure),
+    ):
+        if environ.get(variable, "").lower() in ("true", "1"):
+            # Commands must start a line, and the job may have stopped in the middle of one.
+            return "\n" + wrap(incident, brief, environ)
+    return brief
+
+
+def _github(incident: Incident, brief: str, environ: Mapping[str, str]) -> str:
+    if summary_file := environ.get("GITHUB_STEP_SUMMARY"):
+        _append_summary(summary_file, incident)
+    properties = {}
+    if location := _location(incident, environ.get("GITHUB_WORKSPACE")):
+        properties["file"], properties["line"] = location
+    properties["title"] = inert(f"hangwatch: {incident.cause or incident.kind}")
+    listed = ",".join(f"{k}={v.translate(_GITHUB_PROPERTY)}" for k, v in properties.items())
+    token = os.urandom(16).hex()
+    return (
+        f"::stop-commands::{token}\n{brief}::{token}::\n"
+        f"::group::{_FOLD_TITLE}\n"
+        f"::stop-commands::{token}\n{_details(incident)}::{token}::\n"
+        "::endgroup::\n"
+        f"::{_severity(incident)} {listed}::{_message(incident).replace('%', '%25')}\n"
+    )
+
+
+def _gitlab(incident: Incident, brief: str, environ: Mapping[str, str]) -> str:
+    section = f"{int(time.time())}:hangwatch_{os.urandom(4).hex()}"
+    return (
+        f"{brief}\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{_FOLD_TITLE}\n"
+        f"{_details(incident)}\x1b[0Ksection_end:{section}\r\x1b[0K\n"
+    )
+
+
+def _buildkite(incident: Incident, brief: str, environ: Mapping[str, str]) -> str:
+    # A group lasts until the next one, so the open one comes last: the job's output goes on in it.
+    title = inert(f"hangwatch: {incident.cause or incident.kind}")
+    return f"--- {_FOLD_TITLE}\n{_details(incident)}+++ {title}\n{brief}"
+
+
+def _azure(incident: Incident, brief: str, environ: Mapping[str, str]) -> str:
+    properties = f"type={_severity(incident)};"
+    if location := _location(incident, environ.get("BUILD_SOURCESDIRECTORY")):
+        file, line = location
+        properties += f"sourcepath={file.translate(_AZURE_PROPERTY)};linenumber={line};"
+    return (
+        f"{brief}##[group]{_FOLD_TITLE}\n{_details(incident)}##[endgroup]\n"
+        f"##vso[task.logissue {properties}]{_message(incident).replace('%', '%AZP25')}\n"
+    )
+
+
+def _severity(incident: Incident) -> str:
+    return "error" if incident.kind == "stall" else "warning"
+
+
+def _message(incident: Incident) -> str:
+    test = f" ({shorten(incident.test, 500)})" if incident.test else ""
+    return inert(shorten(incident.summary, 1000) + test)
+
+
+def _details(incident: Incident) -> str:
+    stream = io.StringIO()
+    render_text(incident, stream=stream)
+    return stream.getvalue()
+
+
+def _location(incident: Incident, checkout: str | None) -> tuple[str, str] | None:
+    """The culprit's file and line, from the repository's root. A dead culprit has its waiters'."""
+    cwd = (incident.job and incident.job.cwd) or ""
+    root = (checkout or cwd).rstrip("/") + "/"
+    places = [
+        (posixpath.normpath(posixpath.join(cwd, frame.file)), str(frame.line))
+        for frame in sites(incident)
+        if frame.line
+    ]
+    if not places:
+        return None
+    file, line = next((place for place in places if place[0].startswith(root)), places[0])
+    return inert(file if root == "/" else file.removeprefix(root)), line
+
+
+def _append_summary(file: str, incident: Incident) -> None:
+    whole = render_markdown(incident)
+    short = f"## hangwatch\n\n{inline(_message(incident))}\n"
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
+    with contextlib.suppress(OSError, ValueError), open(os.open(file, flags, 0o644), "wb") as out:
+        status = os.fstat(out.fileno())
+        for text in (whole, short):
+            data = f"\n{text}".encode()
+            if stat.S_ISREG(status.st_mode) and status.st_size + len(data) <= SUMMARY_LIMIT:
+                out.write(data)
+                return

@@ -1,0 +1,228 @@
+"""What every format says about an incident, in words. Nothing here is escaped yet."""
+
+import signal
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from hangwatch.durations import format_duration
+from hangwatch.incident.model import Culprit, Frame, Incident, Process, Thread, WaitEdge
+from hangwatch.report.stacks import count, describe, main_thread, python_frames
+from hangwatch.text import number_ranges, shorten
+
+Item = TypeVar("Item")
+Key = tuple[str, int | None]
+
+_OUTCOMES = {
+    "exited": "exited",
+    "survived": "survived",
+    "interrupted": "interrupted",
+    "unkillable": "could not be killed",
+    "denied": "could not be killed (permission denied)",
+    "kept": "kept",
+    "dry-run": "would be ended (dry run)",
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Processes with one stack and one wait. `shown` has the fullest stack."""
+
+    members: tuple[Process, ...]
+    label: str
+    doing: str
+    shown: Process
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def some(words: Iterable[str], limit: int, separator: str = ", ") -> str:
+    """The first few distinct words, and how many more there are."""
+    distinct = list(dict.fromkeys(words))
+    more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
+    return separator.join(distinct[:limit]) + more
+
+
+def rank_of(process: Process) -> int | None:
+    """A rank's helpers may carry its number, and are not that rank."""
+    return None if process.role == "helper" else process.rank
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    distinct = set(ranks)
+    return f"rank{'s' * (len(distinct) > 1)} {some(number_ranges(distinct).split(', '), 8)}"
+
+
+def name_all(processes: Sequence[Process]) -> str:
+    """`rank 1 (pid 42)`, `ranks 0-5, 7`, `3 helpers`."""
+    if len(processes) == 1:
+        (process,) = processes
+        rank = rank_of(process)
+        name = (process.role or "process") if rank is None else f"rank {rank}"
+        return f"{name} (pid {process.pid}{f' on {process.host}' if process.host else ''})"
+    ranks = [rank for process in processes if (rank := rank_of(process)) is not None]
+    roles = Counter(p.role or "process" for p in processes if rank_of(p) is None)
+    names = [name_ranks(ranks)] if ranks else []
+    return some(names + [count(number, role) for role, number in roles.items()], 4)
+
+
+def ending(process: Process) -> str | None:
+    if process.exit_code is None:
+        return None
+    if process.exit_code >= 0:
+        return f"exited with code {process.exit_code}"
+    try:
+        return f"killed by {signal.Signals(-process.exit_code).name}"
+    except ValueError:
+        return f"killed by signal {-process.exit_code}"
+
+
+class Facts:
+    """An incident with its processes sorted into culprits, waiters and bystanders."""
+
+    def __init__(self, incident: Incident) -> None:
+        self.incident = incident
+        self.cwd = incident.job.cwd if incident.job else None
+        self.processes = {self.key(p): p for p in (*incident.leftovers, *incident.processes)}
+        self._culprits = {self.key(c): c for c in incident.culprits if c.pid is not None}
+        self._waits: dict[Key, list[WaitEdge]] = {}
+        for edge in incident.waits:
+            self._waits.setdefault(self.key(edge), []).append(edge)
+        others = [p for p in incident.processes if not self.is_culprit(p)]
+        self.culprits = self._groups(filter(self.is_culprit, incident.processes))
+        self.waiters = self._groups(filter(self._is_waiter, others))
+        self.bystanders = self._groups(p for p in others if not self._is_waiter(p))
+
+    def key(self, who: Process | Culprit | WaitEdge) -> Key:
+        """Pids repeat across the hosts of a multi-node job."""
+        return who.host or self.incident.host, who.pid
+
+    def awaited(self, edge: WaitEdge) -> Process | None:
+        return self.processes.get((edge.on_host or self.incident.host, edge.on_pid))
+
+    def is_culprit(self, process: Process) -> bool:
+        return self.key(process) in self._culprits
+
+    def waits(self, process: Process) -> list[WaitEdge]:
+        return self._waits.get(self.key(process), [])
+
+    @property
+    def title(self) -> str:
+        if self.incident.kind != "stall":
+            return self.incident.kind
+        return self.incident.cause or "no stall"
+
+    def absent_culprits(self) -> list[str]:
+        """Culprits of which the incident holds no process."""
+        culprits = self.incident.culprits
+        unborn = [c.rank for c in culprits if c.pid is None and c.rank is not None]
+        lines = [f"{name_ranks(unborn)} never started"] if unborn else []
+        return lines + [
+            f"pid {c.pid}" if c.rank is None else f"rank {c.rank} (pid {c.pid})"
+            for key, c in self._culprits.items()
+            if key not in self.processes
+        ]
+
+    def site(self, process: Process) -> Frame | None:
+        """The line of user code at which a process stands."""
+        if (culprit := self._culprits.get(self.key(process))) and culprit.frame:
+            return culprit.frame
+        return next((f for f in python_frames(main_thread(process)) if f.user), None)
+
+    def place(self, frame: Frame) -> str:
+        return str(describe(frame, self.cwd))
+
+    def threads(self, process: Process, *, everything: bool) -> list[tuple[str, Thread]]:
+        """The main thread, then one of each alike set of the others that run user code."""
+        main = main_thread(process)
+        others = [
+            thread
+            for thread in process.threads
+            if thread is not main and (everything or any(frame.user for frame in thread.frames))
+        ]
+        sets = grouped(others, id if everything else python_frames)
+        return [
+            (some((t.name or f"thread {t.tid or '?'}" for t in alike), 2), alike[0])
+            for alike in ([[main]] if main else []) + sets
+        ]
+
+    def actions(self) -> list[str]:
+        """One line for each signal and outcome. Those that could not be ended come first."""
+        lines = []
+        for alike in sorted(
+            grouped(self.incident.actions, lambda action: (action.signal, action.outcome)),
+            key=lambda alike: alike[0].outcome not in ("unkillable", "denied"),
+        ):
+            first = alike[0]
+            known = [self.processes.get((self.incident.host, action.pid)) for action in alike]
+            found = [process for process in known if process]
+            if len(alike) == 1 or first.outcome != "exited":
+                names = (
+                    name_all([process]) if process else f"pid {action.pid}"
+                    for action, process in zip(alike, known, strict=True)
+                )
+                who = some(names, 6)
+            else:
+                who = name_all(found) if len(found) == len(alike) else count(len(alike), "process")
+            outcome = _OUTCOMES.get(first.outcome, first.outcome)
+            lines.append(f"{who}: {f'{first.signal}, ' if first.signal else ''}{outcome}")
+        return lines
+
+    def details(self) -> list[tuple[str, str]]:
+        """Labelled facts for below the verdict."""
+        incident, job = self.incident, self.incident.job
+        quiet = incident.quiet_seconds
+        seen = [
+            f"{incident.created_at} on {incident.host}",
+            f"quiet for {format_duration(quiet)}" if quiet else None,
+            f"confidence {incident.confidence}" if incident.confidence else None,
+        ]
+        rows = [
+            ("test", incident.test),
+            ("advice", incident.advice),
+            ("seen", ", ".join(filter(None, seen))),
+            ("CI job", job and job.ci and (job.ci.url or f"{job.ci.system} {job.ci.id}")),
+        ]
+        return [(label, value) for label, value in rows if isinstance(value, str) and value]
+
+    def _is_waiter(self, process: Process) -> bool:
+        if self.incident.kind != "stall":
+            return False
+        if self.waits(process) or rank_of(process) is not None:
+            return True
+        return not self.incident.waits and self.site(process) is not None
+
+    def _groups(self, processes: Iterable[Process]) -> list[Group]:
+        def likeness(process: Process) -> Hashable:
+            whats = frozenset(edge.what for edge in self.waits(process))
+            stack = python_frames(main_thread(process))
+            return process.role, stack, whats, process.exit_code, process.last_error
+
+        def depth(process: Process) -> int:
+            return sum(len(thread.frames) for thread in process.threads)
+
+        groups = [
+            Group(tuple(alike), name_all(alike), self._doing(alike), max(alike, key=depth))
+            for alike in grouped(processes, likeness)
+        ]
+        return sorted(groups, key=lambda g: (rank_of(g.shown) is None, -len(g.members)))
+
+    def _doing(self, alike: Sequence[Process]) -> str:
+        if ended := ending(alike[0]):
+            return ended
+        edges = [edge for process in alike for edge in self.waits(process)]
+        if not edges:
+            thread = main_thread(alike[0])
+            return f"in {thread.wait}" if thread and thread.wait else ""
+        found = {self.key(p): p for edge in edges if (p := self.awaited(edge))}
+        absent = [e.on_rank for e in edges if e.on_rank is not None and not self.awaited(e)]
+        whom = [name_all(list(found.values()))] if found else []
+        whom += [name_ranks(absent)] if absent else []
+        what = shorten(some((edge.what for edge in edges), 2), 200)
+        return f"in {what}, for {' and '.join(whom)}" if whom else f"in {what}"

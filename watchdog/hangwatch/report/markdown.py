@@ -1,0 +1,112 @@
+"""Markdown for an issue or a job summary. A job's text appears only in code spans and blocks."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from hangwatch.incident.model import Incident
+from hangwatch.report.facts import Facts, Group, name_all, some
+from hangwatch.report.safety import inert
+from hangwatch.report.stacks import Call, fold
+from hangwatch.report.tree import process_tree
+from hangwatch.text import shorten
+
+_GROUPS_SHOWN = 6
+_LINES_SHOWN = 40
+_LONGEST_LINE = 1000
+# Text that no dialect can take for markup, a link, a mention or an issue number.
+_PLAIN = re.compile(r"(?!.*www\.)[A-Za-z](?:[A-Za-z0-9 ,;'()-]|[.:](?= |$)|(?<=\d)[.:])*")
+
+
+def inline(text: str) -> str:
+    """The text as it is where that is harmless, else as a code span."""
+    text = inert(shorten(text, _LONGEST_LINE)).strip()
+    if not text or _PLAIN.fullmatch(text):
+        return text
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def cell(text: str) -> str:
+    """A table splits its rows at bars before it looks for code spans."""
+    return inline(text.replace("\\|", "\\ |")).replace("|", "\\|")
+
+
+def render_markdown(incident: Incident, *, everything: bool = False) -> str:
+    return "\n\n".join(_blocks(Facts(incident), everything)) + "\n"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _fenced(lines: Iterable[str], everything: bool) -> str:
+    listed = list(lines)
+    if not everything:
+        more = [f"… {len(listed) - _LINES_SHOWN:,} more lines"] * (len(listed) > _LINES_SHOWN)
+        listed = [shorten(line, _LONGEST_LINE) for line in listed[:_LINES_SHOWN]] + more
+    body = "\n".join(map(inert, listed))
+    fence = _ticks(body, 3)
+    return f"{fence}text\n{body}\n{fence}"
+
+
+def _bullets(title: str, lines: Sequence[str]) -> Iterator[str]:
+    if lines:
+        yield f"### {title}"
+        yield "\n".join(f"- {inline(line)}" for line in lines[:_LINES_SHOWN])
+
+
+def _blocks(facts: Facts, everything: bool) -> Iterator[str]:
+    incident = facts.incident
+    yield f"## hangwatch: {inline(facts.title)}{' (recovered)' * (incident.status == 'recovered')}"
+    yield inline(incident.summary)
+    yield "\n".join(f"- **{label}:** {inline(value)}" for label, value in facts.details())
+    if absent := facts.absent_culprits():
+        yield f"### Culprit: {inline(some(absent, 8))}"
+    yield from _groups(facts, "Culprit", facts.culprits, everything)
+    yield from _groups(facts, "Waiting", facts.waiters, everything)
+    if everything:
+        yield from _groups(facts, "Stack", facts.bystanders, everything)
+    for title, processes in ("Processes", incident.processes), ("Left running", incident.leftovers):
+        if rows := process_tree(facts, processes, everything=everything):
+            yield f"### {title}"
+            lines = (
+                f"{row.branch}{row.label}{f' [{row.remarks}]' if row.remarks else ''}  "
+                + (row.command if everything else shorten(row.command, 80))
+                for row in rows
+            )
+            yield _fenced(lines, everything)
+    yield from _bullets("What was done", [*filter(None, [incident.decision]), *facts.actions()])
+    yield from _bullets("Evidence", incident.evidence)
+    yield from _bullets("Files left", incident.left_files)
+    yield from _bullets("Notes", incident.notes)
+    if incident.output_tail:
+        yield "### Last output"
+        yield _fenced(incident.output_tail.splitlines()[0 if everything else -15 :], everything)
+    yield f"Incident {inline(incident.id)}"
+
+
+def _groups(facts: Facts, title: str, groups: list[Group], everything: bool) -> Iterator[str]:
+    shown = groups if everything else groups[:_GROUPS_SHOWN]
+    for group in shown:
+        yield f"### {title}: {inline(group.label)} {inline(group.doing)}".rstrip()
+        if lines := list(_stack_lines(facts, group, everything)):
+            yield _fenced(lines, everything)
+    if rest := [process for group in groups[len(shown) :] for process in group.members]:
+        yield f"With other stacks: {inline(name_all(rest))}"
+
+
+def _stack_lines(facts: Facts, group: Group, everything: bool) -> Iterator[str]:
+    process = group.shown
+    if process.last_error:
+        yield f"last error: {process.last_error}"
+    if process.unreadable:
+        yield f"no stack: {process.unreadable}"
+    threads = facts.threads(process, everything=everything)
+    indent = "  " * (len(threads) > 1)
+    for name, thread in threads:
+        if indent:
+            yield f"{name} in {thread.wait}" if thread.wait else name
+        for row in fold(thread.frames, facts.cwd, everything=everything):
+            yield f"{indent}{row}"
+            if isinstance(row, Call) and row.source and (row.user or everything):
+                yield f"{indent}    {row.source}"

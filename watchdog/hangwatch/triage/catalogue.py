@@ -1,0 +1,233 @@
+"""What errors look like, and what each one means. A new message is a new row here."""
+
+import enum
+import functools
+import re
+from typing import Literal, NamedTuple
+
+Category = Literal[
+    "store-wait",
+    "collective-timeout",
+    "process-timeout",
+    "extension-build",
+    "undefined-symbol",
+    "missing-module",
+    "gpu-error",
+    "out-of-memory",
+    "port-in-use",
+    "assertion",
+    "exception",
+]
+
+
+class Tier(enum.IntEnum):
+    """How much an error explains. Among errors that belong together, a lower tier is the cause."""
+
+    FAULT = 0  # something is wrong in this process
+    WAIT = 1  # it gave up on another process
+    ENDED = 2  # a deadline or a signal ended it
+    AFTERMATH = 3  # a launcher, a harness or a peer noticed
+
+
+class Meaning(NamedTuple):
+    """Messages with the same `key` are repeats."""
+
+    category: Category
+    tier: Tier
+    key: str
+
+
+class Notice(NamedTuple):
+    """A message that needs no exception around it.
+
+    The text is searched for `anchor`, which is much faster than a pattern. `after` must match
+    behind it. `before`, which ends where the anchor starts, is part of the message.
+    """
+
+    anchor: str
+    after: str = ""
+    before: str = ""
+
+
+_WORD = r"\S+ ?"
+NOTICES = (
+    # c10d, NCCL and gloo
+    Notice(" is setting up NCCL communicator", before=r"\[\d+\]"),
+    Notice("Watchdog caught collective operation timeout"),
+    Notice("Heartbeat monitor timed out"),
+    Notice("ProcessGroupNCCL's watchdog got stuck"),
+    Notice(" failed to pass monitoredBarrier in ", r"\d", r"Ranks? [\d, ]+"),
+    Notice("Timed out ", r"waiting \d+ms for|after \d+ seconds waiting for clients|initializing"),
+    Notice("socket has ", r"timed out after|failed to listen on any", r"The (?:client|server) "),
+    Notice("NCCL WARN ", r"Cuda failure|Duplicate GPU|Error while creating shared memory"),
+    Notice("what():  ", r"\S"),
+    # Devices, memory and the loader
+    Notice("CUDA error", r": \w| \d+"),
+    Notice("CUDA out of memory."),
+    Notice("` failed.", before=r"Assertion `[^`\n]+"),
+    Notice("Memory access fault by GPU"),
+    Notice("Out of memory: Kill"),
+    Notice("oom-kill event", before=r"Detected \d+ "),
+    Notice("oom_kill event", before=r"Detected \d+ "),
+    Notice(": undefined symbol: ", r"\w", _WORD),
+    Notice("error while loading shared libraries: ", before=_WORD),
+    Notice(": No module named ", r"[\w']", _WORD),
+    Notice("Fatal Python error: "),
+    Notice("Segmentation fault", r" +\(core dumped\)"),
+    # Compilers and linkers
+    Notice(" error: ", before=r"\S+\.(?:c|cc|cpp|cu|cuh|h|hpp|hip)(?:[:(]\d+\)?){1,2}:(?: fatal)?"),
+    Notice("nvcc fatal ", r" *: "),
+    Notice("ld: cannot find ", before=r"\S*"),
+    # torchrun and the DeepSpeed launcher
+    Notice("failed (exitcode: ", r"-?\d+\) local_rank"),
+    Notice(" closing signal SIG", before=r"Sending process \d+"),
+    Notice("Killing subprocess ", r"\d"),
+    Notice("exits with return code = ", r"-?\d"),
+    # Test harnesses
+    Notice(" timed out with traceback", before=r"Process \d+"),
+    Notice("Timing out after ", r"\d+ seconds and killing"),
+    Notice("Exit: Test hanged"),
+    Notice("Worker ", r"\d+ (?:hung\.|killed by signal \d|exited with code \d)"),
+    Notice(" crashed while running ", "'", r"[Ww]orker '?gw\d+'?"),
+    Notice(": running the test CRASHED with signal", before=r"\S+"),
+    Notice("+ Timeout +"),
+    Notice("Timeout (", r"\d+:\d\d:\d\d[.\d]*\)!"),
+    # CI systems
+    Notice("has exceeded the maximum execution time", before="The job "),
+    Notice("execution took longer than ", r"\d"),
+    Notice("DUE TO TIME LIMIT", before=r"(?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ "),
+)
+
+# The first row that matches wins. A group named `key` is what its repeats have in common, and
+# one named `said` is the whole message where the rest of the line adds nothing.
+_RULES: tuple[tuple[Category, Tier, str], ...] = (
+    (
+        "exception",
+        Tier.AFTERMATH,
+        r"^(?P<said>ChildFailedError|ProcessRaisedException|RemoteTraceback|KeyboardInterrupt"
+        r"|Killing subprocess \d+|Sending process \d+ closing signal \w+"
+        r"|Worker \d+ exited with code \d+|exits with return code = \d+"
+        r"|failed \(exitcode: \d+\) local_rank: \d+"
+        r"|\w+: (?:Process|Thread) \d+ exited with (?:error code \d+|exception)"
+        r"|CalledProcessError: Command '\['ninja'.{0,200}?exit status \d+"
+        r"|SignalException: Process \d+ got signal: \d+"
+        r"|ProcessExitedException: process \d+ terminated with exit code \d+"
+        r"|\w+: Caught \w+ in (?:DataLoader worker process|replica) \d+)",
+    ),
+    ("undefined-symbol", Tier.FAULT, r"^(?P<said>.*?undefined symbol: (?P<key>\w+))"),
+    ("undefined-symbol", Tier.FAULT, r"version [`'](?P<key>[\w.]+)' not found|Symbol not found"),
+    (
+        "extension-build",
+        Tier.FAULT,
+        r"^(?P<said>\w+: Error (?:building extension '[^']+'|compiling objects for extension))",
+    ),
+    (
+        "extension-build",
+        Tier.FAULT,
+        r"^\S+[:(]\d+\)?: (?:fatal )?error: |^nvcc fatal|^\S*ld: cannot find|Ninja is required"
+        r"|Unable to (?:JIT load|pre-compile)|CUDAMismatchException|MissingCUDAException"
+        r"|Installed CUDA version \S+ does not match|detected CUDA version \S+ mismatches"
+        r"|CUDA_HOME (?:environment variable is not set|does not exist)|CppCompileError",
+    ),
+    (
+        "extension-build",
+        Tier.AFTERMATH,
+        r"^(?P<said>.*torch_extensions/\S+ cannot open shared object file)",
+    ),
+    ("missing-module", Tier.FAULT, r"^(?P<said>.*?No module named (?P<key>'[^']+'|[\w.]+))"),
+    (
+        "missing-module",
+        Tier.FAULT,
+        r"^ModuleNotFoundError|^PackageNotFoundError|cannot open shared object file",
+    ),
+    (
+        "out-of-memory",
+        Tier.FAULT,
+        r"(?P<key>(?:CUDA|HIP|XPU|NPU) out of memory)|OutOfMemoryError|MemoryError|std::bad_alloc"
+        r"|[Oo]ut of (?:shared )?memory|[Cc]an(?:no|')t allocate memory|oom.kill event"
+        r"|_STATUS_ALLOC_FAILED|not enough memory|insufficient shared memory",
+    ),
+    (
+        "port-in-use",
+        Tier.FAULT,
+        r"(?P<key>[Aa]ddress already in use|EADDRINUSE)|server socket has failed to listen",
+    ),
+    (
+        "store-wait",
+        Tier.WAIT,
+        r"retrieving ncclUniqueId|store->get\(|wait timeout after|Timeout waiting for key"
+        r"|barrier timeout after|waiting for clients|store based barrier|Socket Timeout"
+        r"|client socket has (?:timed out|failed to connect)|^DistStoreError|Wait timeout"
+        r"|^Rendezvous(?:Timeout|Connection)Error|connect\(\) timed out|TCP client failed to",
+    ),
+    (
+        "collective-timeout",
+        Tier.WAIT,
+        r"(?P<key>collective operation timeout)|Timed out waiting \d+ms for|monitoredBarrier"
+        r"|Heartbeat monitor timed out|watchdog got stuck|Operation timed out!"
+        r"|Work(?:NCCL)?\(.{0,200}before timing out|NCCL.{0,60}[Tt]ime(?:d )?out",
+    ),
+    (
+        "process-timeout",
+        Tier.ENDED,
+        r"^(?P<said>Process \d+ timed out|Worker \d+ hung|Exit: Test hanged, exiting"
+        r"|\+ Timeout \+|Timeout \([\d:.]+\)!"
+        r"|.*?terminated or timed out after [\d.]+ seconds)",
+    ),
+    (
+        "process-timeout",
+        Tier.ENDED,
+        r"^Timing out after|Process timed out after|^Failed: (?:Timeout|Worker \d+ hung)"
+        r"|^TimeoutExpired|^TimeoutError$|DataLoader timed out|DUE TO TIME LIMIT"
+        r"|exceeded the maximum execution time|^execution took longer",
+    ),
+    (
+        "gpu-error",
+        Tier.AFTERMATH,
+        r"ncclRemoteError|remote process exited|NCCL communicator was aborted",
+    ),
+    (
+        "gpu-error",
+        Tier.FAULT,
+        r"(?:CUDA|HIP|cuDNN|NCCL|CUDA driver) [Ee]rror|^nccl\w+Error|^NCCL WARN|^AcceleratorError"
+        r"|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_|cudaError|device-side assert|fault by GPU"
+        r"|No (?:CUDA|HIP) GPUs|no NVIDIA driver|NVIDIA driver on your system|Triton Error \[CUDA"
+        r"|CUDA (?:driver initialization failed|unknown error)|re-initialize CUDA|no GPUs found",
+    ),
+    (
+        "exception",
+        Tier.AFTERMATH,
+        r"Connection (?:closed|reset) by (?:remote )?peer|Failed to recv, got 0 bytes"
+        r"|failed to recv, got 0 bytes|Broken pipe|^EOFError$|^BrokenProcessPool",
+    ),
+    (
+        "exception",
+        Tier.ENDED,
+        r"^(?P<said>Worker \d+ killed by signal \d+|exits with return code = -\d+"
+        r"|failed \(exitcode: -\d+\) local_rank: \d+|Fatal Python error: Aborted"
+        r"|[Ww]orker \S+ crashed while running '[^']+'|.*CRASHED with signal \d+"
+        r"|ProcessExitedException: process \d+ terminated with signal \w+)",
+    ),
+    ("exception", Tier.ENDED, r"Expected (?:zero )?exit code|DataLoader worker \(pid"),
+    ("assertion", Tier.FAULT, r"^AssertionError|^Assertion `|^Failed: DID NOT|INTERNAL ASSERT"),
+)
+_COMPILED = [(category, tier, re.compile(pattern)) for category, tier, pattern in _RULES]
+# Ranks, pids, ports, sizes, addresses and temporary names differ between repeats. The digits
+# in a name such as `fp16` do not.
+_VARYING = re.compile(r"0x[0-9a-f]+|/tmp\w{6,}|(?<![A-Za-z\d])\d+(?:\.\d+)*(?:e[+-]?\d+)?")
+_KEY_LENGTH = 240
+
+
+@functools.lru_cache(maxsize=4096)
+def interpret(message: str) -> tuple[str, Meaning]:
+    """The part of a message worth showing, and what it means."""
+    for category, tier, pattern in _COMPILED:
+        if match := pattern.search(message):
+            named = match.groupdict()
+            said = named.get("said") or message
+            return said, Meaning(category, tier, named.get("key") or likeness(said))
+    return message, Meaning("exception", Tier.FAULT, likeness(message))
+
+
+def likeness(message: str) -> str:
+    return _VARYING.sub("#", message)[:_KEY_LENGTH]

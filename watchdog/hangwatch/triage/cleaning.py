@@ -1,0 +1,87 @@
+"""From a log's bytes, however it was saved, to overlapping windows of clean text."""
+
+import codecs
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+# How far a reader may look back from, or ahead of, a position that a window owns.
+CONTEXT = 4096
+
+_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,200}\x07|_bk;t=\d+\x07|\(B)"
+)
+# Pasting a log often loses the escape byte, or spells it out, and leaves the rest.
+_SPELLED_ESCAPES = ("^[[", "\u241b[", "\ufffd[", "\\x1b[", "\\033[", "\\u001b[")
+_BARE_COLOUR = re.compile(r"\[(?:0?\d|2[1-9]|[349]\d)(?:;\d{1,3}){0,8}m(?!\])")
+
+
+class Window(NamedTuple):
+    """`text[start:end]` is new, and begins at character `offset` of the log."""
+
+    text: str
+    start: int
+    end: int
+    offset: int
+
+
+def windows(chunks: Iterable[bytes]) -> Iterator[Window]:
+    text, start, offset = "", 0, 0
+    for piece in _without_colours(_whole_words(_decoded(chunks))):
+        text += piece
+        if (end := len(text) - CONTEXT) > start:
+            yield Window(text, start, end, offset)
+            offset += end - start
+            start = min(end, CONTEXT)
+            text = text[end - start :]
+    yield Window(text, start, len(text), offset)
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # Two stray bytes before ordinary text are no byte order mark.
+        return "utf-16" if b"\0" in head else "utf-8"
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"
+
+
+def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
+    rest = iter(chunks)
+    first = next(rest, b"")
+    decoder = codecs.getincrementaldecoder(_encoding(first[:1024]))("ignore")
+    for chunk in itertools.chain([first], rest):
+        yield decoder.decode(chunk).replace("\0", "").replace("\ufeff", "")
+
+
+def _whole_words(pieces: Iterable[str]) -> Iterator[str]:
+    """Pieces that end in the middle of no colour code and no CRLF."""
+    held = ""
+    for piece in pieces:
+        text = held + piece
+        near = max(len(text) - CONTEXT, 0)
+        cut = max(text.rfind("\n", near), text.rfind(" ", near)) + 1
+        if not cut and near:
+            cut = len(text)
+        held = text[cut:]
+        yield text[:cut]
+    yield held
+
+
+def _without_colours(pieces: Iterable[str]) -> Iterator[str]:
+    has_bare_colours = False
+    for piece in pieces:
+        text = _ESCAPE.sub("", piece) if "\x1b" in piece else piece
+        # Only a reset proves that `[1m` is a colour, and not a test's parameter.
+        has_bare_colours = has_bare_colours or "[0m" in text
+        if has_bare_colours:
+            for spelling in _SPELLED_ESCAPES:
+                text = text.replace(spelling, "[") if spelling[0] in text else text
+            text = _BARE_COLOUR.sub("", text)
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        yield text.replace("\xa0", " ")

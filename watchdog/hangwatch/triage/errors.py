@@ -1,0 +1,272 @@
+"""Finding the errors in a log.
+
+Nothing here counts on where a line starts: any prefix may come before a message, and the line
+ends may be gone. Every pattern looks at a bounded stretch around a literal, so time is linear.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from hangwatch.text import shorten
+from hangwatch.triage.catalogue import NOTICES, Meaning, Notice, Tier, interpret, likeness
+from hangwatch.triage.cleaning import CONTEXT, Window
+
+_LONGEST_MESSAGE = 600
+_LOOK_BACK = 300
+
+# What a line starts with. It ends the message before it, where no line end does.
+_LINE_START = re.compile(
+    r"Traceback \(most|File \"|Exception (?:ignored|raised from|in thread)|During handling of"
+    r"|The above exception|Process [\w-]*\d:|frame #\d|={5}|-{5}|_{3,} |!{5}|\*{5}|#include"
+    r"|compilation terminated|\[(?:rank|default)\d+\]:|\[(?:gw\d|xdist_worker=)"
+    r"|\[?\d{4}-\d\d-\d\d[ T]\d"
+    r"|\[?[IWEF]\d{3,4} \d\d:\d\d|\[[IWE] \w+\.cpp|(?:FAILED|ERROR|PASSED) \S+\.py|terminate called"
+    r"| E {2,}| \d+ \| | \S+\.py:\d+: |CUDA kernel errors might|exiting process \d|Set TORCH_"
+    r"|(?<![:'\"(,]) (?:\w+\.)*[A-Za-z]\w{0,40}(?:Error|Exception): "
+)
+_NAME_END = re.compile(r"(?:[A-Z]\w*|(?:nccl|cuda)[A-Z]\w*)$")
+_QUALIFIED_END = re.compile(r"(?<![\w.])[\w.]*$")
+_NOT_RAISED = re.compile(
+    r"(?:\bexcept\b[\w., (]*|\b(?:raises?|class|def|import|lambda|if|for|as|is) |[#`'\"/=(\[] ?)$"
+)
+_WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarn\(|XFAIL|SKIPPED")
+_SUMMARY_LINE = re.compile(r"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?\S+\.py.* - $")
+_RANK = re.compile(r"\[(?:[Rr]ank ?|default)(\d{1,6})\]|local_rank=(\d{1,6})")
+_EXC_VAL = re.compile(r"exc_type=<class '(?:\w+\.)*(\w+)'> exc_val=")
+_FAILED_RUN = re.compile(r"\]\[(\w+)\]\[(.{1,250}?)\](?: \[pid=.*)? Failed with \d")
+_ELAPSED = re.compile(r"elapsed_time=(\d{1,9})\S* $")
+_UNIQUE_ID = re.compile(
+    r"\[(\d+)\] is setting up NCCL.*? from \[(\d+)\].*? got error: (.*?)(?:\. This may.*)?$"
+)
+_STORE = re.compile(r"(?:TCP|File)Store")
+_BARE_NAMES = ("AssertionError", "MemoryError", "NotImplementedError", "TimeoutError", "EOFError")
+_FINAL_LINE = re.compile(r"(?:\w+\.)*([A-Za-z]\w*)(?=: |\n|$)")
+
+
+class Error(NamedTuple):
+    """`is_echo` marks pytest's closing summary, which repeats what it has printed in full."""
+
+    message: str
+    meaning: Meaning
+    position: int
+    rank: int | None = None
+    is_echo: bool = False
+
+
+class Boundary(NamedTuple):
+    """Errors after it have nothing to do with those before, unless both are of the same test."""
+
+    test: str | None
+
+
+class _Statement(NamedTuple):
+    """A message that starts at `start` with `head`, and goes on from `rest`."""
+
+    start: int
+    head: str
+    rest: int
+
+
+_Reader = Callable[[str, re.Match[str]], _Statement | Boundary | None]
+
+
+def _line_before(text: str, position: int) -> str:
+    return text[max(position - _LOOK_BACK, 0) : position].rpartition("\n")[2]
+
+
+def _named_exception(text: str, match: re.Match[str]) -> _Statement | None:
+    """`torch.OutOfMemoryError: ...`, found by the end of its name."""
+    line = _line_before(text, match.end())
+    word = _QUALIFIED_END.search(line, max(len(line) - 120, 0))
+    if not word or not (found := _NAME_END.search(word[0].rpartition(".")[2])):
+        return None
+    name, before = found[0], line[: word.start()]
+    start = match.end() - len(word[0])
+    if name == "Error" or _NOT_RAISED.search(before[-60:]):
+        return None
+    is_marked = before.rstrip().endswith(("E", "|"))
+    nearby = text[max(start - 1000, 0) : start]
+    if before.endswith("    ") and not is_marked and 'File "' not in nearby:
+        return None  # the "Raises:" part of a docstring that pytest quotes
+    if text.startswith(":", match.end()):
+        return _Statement(start, name, match.end())
+    is_reported = is_marked or 'File "' in nearby
+    if name in _BARE_NAMES and is_reported and not re.search(r":\d+: $", before[-12:]):
+        return _Statement(start, name, -1)
+    return None
+
+
+def _traceback_end(text: str, match: re.Match[str]) -> _Statement | None:
+    """An exception whose name does not give it away, such as `queue.Empty`."""
+    margin = len(_line_before(text, match.start()))
+    position = match.end()
+    limit = position + CONTEXT - _LONGEST_MESSAGE
+    while text.startswith(" ", position + margin):
+        if not (position := text.find("\n", position, limit) + 1):
+            return None
+    final = _FINAL_LINE.match(text, position + margin, limit)
+    if position == match.end() or not final or final[1].endswith(("Error", "Exception")):
+        return None
+    return _Statement(final.start(), final[1], final.end())
+
+
+def _pytest_assert(text: str, match: re.Match[str]) -> _Statement | None:
+    before = _line_before(text, match.start() + 1)
+    if re.search(r"(?<![\w])E +$", before[-16:]) or _SUMMARY_LINE.search(before):
+        # pytest continues `AssertionError: why` with a line `E   assert ...`.
+        previous = text[max(match.start() - _LOOK_BACK, 0) : match.start() - len(before) + 1]
+        if "AssertionError: " not in previous[:-1].rpartition("\n")[2]:
+            return _Statement(match.start() + 1, "AssertionError: ", match.start() + 1)
+    return None
+
+
+def _pytest_fail(text: str, match: re.Match[str]) -> _Statement | None:
+    if re.search(r"(?:(?<!\w)E +| - |outcomes\.)$", _line_before(text, match.start())[-16:]):
+        return _Statement(match.start(), "", match.start())
+    return None
+
+
+def _deepspeed_failure(text: str, match: re.Match[str]) -> _Statement | None:
+    found = _EXC_VAL.match(text, match.start(), match.start() + 200)
+    if not found or found[1] == "Skipped":
+        return None
+    return _Statement(match.start(), f"{found[1]}: ", found.end())
+
+
+def _deepspeed_test(text: str, match: re.Match[str]) -> Boundary | None:
+    line = _line_before(text, match.end()).rpartition("[xdist_worker=")[2]
+    found = _FAILED_RUN.search(line)
+    return Boundary(f"{found[1]}::{found[2]}") if found else None
+
+
+def _heading(text: str, match: re.Match[str]) -> Boundary:
+    return Boundary(match[match.lastindex] if match.lastindex else None)
+
+
+def _notice_reader(notice: Notice) -> _Reader:
+    before = re.compile(f"(?:{notice.before})$")
+
+    def read(text: str, match: re.Match[str]) -> _Statement | None:
+        start = match.start()
+        if notice.before:
+            line = _line_before(text, start)
+            if notice.before.startswith(r"\S"):
+                # Searching for a pattern that starts anywhere would be quadratic.
+                words = line.rsplit(" ", 2)
+                found = before.match(words[-1]) or before.match(" ".join(words[-2:]))
+            else:
+                found = before.search(line)
+            if not found:
+                return None
+            start -= len(found[0])
+        if any(quote in text[max(start - 1, 0) : start + 1] for quote in "'\""):
+            return None  # source code
+        return _Statement(start, "", match.end() if notice.anchor.startswith("what()") else start)
+
+    return read
+
+
+_READERS: tuple[tuple[str, str, _Reader], ...] = (
+    ("Error", r"(?=:?(?:\s|$))", _named_exception),
+    ("Exception", r"(?=:(?:\s|$))", _named_exception),
+    ("TimeoutExpired", "(?=: )", _named_exception),
+    ("Traceback (most recent call last):\n", "", _traceback_end),
+    (" assert ", "", _pytest_assert),
+    ("Failed: ", "", _pytest_fail),
+    ("exc_type=<class", "", _deepspeed_failure),
+    (" Failed with ", r"\d", _deepspeed_test),
+    ("= test session starts =", "", _heading),
+    ("= short test summary info =", "", _heading),
+    # pytest draws fewer underscores around a long name.
+    ("_ ", r"(?:(?<=___ )([^\s_].{0,250}?) __|(?<![^\s_]_ )([Tt]est\S{30,400}) )_+", _heading),
+    ("FAIL: ", r"(test\w{0,200}) \(", _heading),
+    ("ERROR: ", r"(test\w{0,200}) \(", _heading),
+    *((notice.anchor, f"(?={notice.after})", _notice_reader(notice)) for notice in NOTICES),
+)
+_FINDERS = [(a, re.compile(re.escape(a) + after), read) for a, after, read in _READERS]
+
+
+class ErrorFinder:
+    """Reads the windows of one log, in order."""
+
+    def __init__(self) -> None:
+        self._read_until = 0
+
+    def find(self, window: Window) -> Iterator[Error | Boundary]:
+        text = window.text
+        shift = window.offset - window.start
+        hits = [
+            (match.start(), number, match)
+            for number, (anchor, pattern, _) in enumerate(_FINDERS)
+            if anchor in text
+            for match in pattern.finditer(text)
+            if window.start <= match.start() < window.end
+        ]
+        for position, number, match in sorted(hits):
+            if position + shift < self._read_until:
+                continue
+            found = _FINDERS[number][2](text, match)
+            if isinstance(found, Boundary):
+                yield found
+            elif found:
+                end = _end(text, found)
+                self._read_until = end + shift
+                if error := _error(text, found, end, shift):
+                    yield error
+
+
+def _end(text: str, statement: _Statement) -> int:
+    if statement.rest < 0:
+        return statement.start + len(statement.head)
+    limit = min(statement.rest + _LONGEST_MESSAGE, len(text))
+    if (end := text.find("\n", statement.rest, limit)) < 0:
+        end = limit
+    return statement.rest + _first_line_length(text[statement.rest : end])
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_line_length(text: str) -> int:
+    following = _LINE_START.search(text, 1)
+    return following.start() if following else len(text)
+
+
+def _error(text: str, statement: _Statement, end: int, shift: int) -> Error | None:
+    line = _line_before(text, statement.start)
+    if _is_warning(line):
+        return None
+    rest = text[statement.rest : end] if statement.rest >= 0 else ""
+    message, meaning = interpret(" ".join((statement.head + rest).split()).rstrip(":! "))
+    if waited := _UNIQUE_ID.search(message):
+        message = _unique_id_wait(waited, line, text[end : end + 1500])
+        meaning = meaning._replace(key=f"unique id {likeness(waited[3])}")
+    if _is_from_destructor(text, statement.start):
+        meaning = meaning._replace(tier=Tier.AFTERMATH)
+    rank = _RANK.search(line)
+    return Error(
+        shorten(message, _LONGEST_MESSAGE),
+        meaning,
+        statement.start + shift,
+        int(rank[1] or rank[2]) if rank else None,
+        is_echo=line.endswith(" - ") and bool(_SUMMARY_LINE.search(line)),
+    )
+
+
+def _is_warning(line: str) -> bool:
+    """Whether the error is only quoted by a warning, as a failed optional import often is."""
+    warning = _WARNING.search(line)
+    return bool(warning and not _LINE_START.search(line, warning.end()))
+
+
+def _is_from_destructor(text: str, position: int) -> bool:
+    start = text.rfind("Exception ignored ", max(position - 2000, 0), position)
+    return start >= 0 and "Error: " not in text[start:position]
+
+
+def _unique_id_wait(waited: re.Match[str], line: str, following: str) -> str:
+    elapsed, store = _ELAPSED.search(line), _STORE.search(following)
+    return (
+        f"rank {waited[1]} waited{f' {elapsed[1]} s' if elapsed else ''} for rank {waited[2]}'s "
+        f"NCCL unique id (ncclUniqueId{f', {store[0]}' if store else ''}): {waited[3]}"
+    )
