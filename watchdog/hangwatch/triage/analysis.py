@@ -1,0 +1,54 @@
+"""Triage of one or more logs."""
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+from hangwatch.triage.cleaning import windows
+from hangwatch.triage.errors import Boundary, ErrorFinder
+from hangwatch.triage.findings import Findings
+from hangwatch.triage.sources import read_chunks
+from hangwatch.triage.unfinished import MAX_OPEN, DeepSpeedRuns, LedgerRuns, PytestRuns, Unfinished
+
+
+class Analysis:
+    """Reads logs one after another. `notes` say what kept any from being read in full."""
+
+    def __init__(self) -> None:
+        self.findings = Findings()
+        self.notes: list[str] = []
+        self._unfinished: list[Unfinished] = []
+
+    def read(
+        self, name: str, stream: BinaryIO, advance: Callable[[int], None] = lambda size: None
+    ) -> None:
+        def note(text: str) -> None:
+            self.notes.append(f"{name}: {text}")
+
+        finder = ErrorFinder()
+        records = LedgerRuns(), DeepSpeedRuns(), PytestRuns()
+        self.findings.add(Boundary(None))
+        is_blank = True
+        for window in windows(read_chunks(stream, advance, note)):
+            is_blank = is_blank and not window.text.strip()
+            for event in finder.find(window):
+                self.findings.add(event)
+            for record in records:
+                record.read(window)
+        if is_blank:
+            note("the log is empty")
+        if any(record.is_full for record in records):
+            note(f"over {MAX_OPEN:,} tests were open at once; later ones are not listed")
+        self._unfinished += [run for record in records for run in record.unfinished()]
+
+    def unfinished(self) -> list[Unfinished]:
+        """By worker. A test that two kinds of record name appears once, with its worker."""
+
+        def short(run: Unfinished) -> str:
+            return run.test.partition(".py::")[2] or run.test
+
+        runs = dict.fromkeys(self._unfinished)
+        placed = {short(run) for run in runs if run.worker is not None}
+        return sorted(
+            (run for run in runs if run.worker is not None or short(run) not in placed),
+            key=lambda run: (len(run.worker or ""), run.worker or ""),
+        )

@@ -1,0 +1,184 @@
+"""Tests that started and never ended, from each kind of record that a log may hold."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hangwatch.triage.cleaning import CONTEXT, Window
+
+MAX_OPEN = 10_000
+
+
+class Unfinished(NamedTuple):
+    """`worker` is None where the log does not say."""
+
+    worker: str | None
+    test: str
+
+
+def _matches(pattern: re.Pattern[str], anchor: str, window: Window) -> Iterator[re.Match[str]]:
+    if anchor in window.text:
+        for match in pattern.finditer(window.text, window.start):
+            if match.start() >= window.end:
+                return
+            yield match
+
+
+class _Runs:
+    """Open runs of tests. One test may be open several times, on a worker and in its ranks."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str | None, str], list[str]] = {}
+        self.is_full = False
+
+    def start(self, worker: str | None, test: str, part: str = "") -> None:
+        if len(self._open) >= MAX_OPEN:
+            self.is_full = True
+            return
+        parts = self._open.setdefault((worker, test), [])
+        if len(parts) < 256:
+            parts.append(part)
+
+    def end(self, worker: str | None, test: str, part: str = "") -> None:
+        if (parts := self._open.get((worker, test))) is None:
+            return
+        if part in parts:
+            parts.remove(part)
+        # The end of the test itself is also that of any rank that was killed before it could say.
+        if not parts or (not part and "" not in parts):
+            del self._open[worker, test]
+
+    def unfinished(self) -> list[Unfinished]:
+        return [Unfinished(*key) for key in self._open]
+
+
+class DeepSpeedRuns(_Runs):
+    """`[xdist_worker=0][Class][test] Running with 2 processes`, and its ranks' like lines."""
+
+    _LINE = re.compile(
+        r"\[xdist_worker=(\w{1,20})\]\[(\w{1,200})\]\[([^\n\[\]]{1,300}(?:\[.{0,600}?)??)\]"
+        r"(?: (\[pid=\d+)[^\n\]]{0,200}\][^\n\[]{0,200}?)? (Running|Finished|Failed|Skipping) with "
+    )
+
+    def read(self, window: Window) -> None:
+        for match in _matches(self._LINE, "[xdist_worker=", window):
+            worker, group, name, rank, event = match.groups("")
+            record = self.start if event == "Running" else self.end
+            record(None if worker == "None" else worker, f"{group}::{name}", rank)
+
+
+class LedgerRuns(_Runs):
+    """hangwatch's own test ledger: a JSON object a line."""
+
+    _EVENT = re.compile(r'"event": ?"(?:start|end)"')
+    _decode = json.JSONDecoder().raw_decode
+
+    def read(self, window: Window) -> None:
+        text = window.text
+        for match in _matches(self._EVENT, '"event":', window):
+            start = text.rfind('{"', max(match.start() - CONTEXT, 0), match.start() + 1)
+            try:
+                entry = self._decode(text[start : start + CONTEXT])[0]
+            except (ValueError, RecursionError):
+                continue  # torn by the end of the job
+            if start >= 0 and "v" in entry and isinstance(test := entry.get("test"), str):
+                worker = entry.get("worker")
+                record = self.start if entry.get("event") == "start" else self.end
+                record(None if worker is None else str(worker), test)
+
+
+_OUTCOMES = "PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR|RERUN"
+
+
+class PytestRuns:
+    """`pytest -v`.
+
+    It prints a test's id when it starts. The outcome follows, after any output; under xdist it
+    comes on a line of its own, with the worker and the id. The closing report names tests too.
+    """
+
+    _ID = re.compile(
+        r"\.py(::[\w:.-]{1,400}(?:\[.{0,1000}?\](?=[\s@\[]|$))?(?:@[\w-]{1,100})?)"
+        rf"(?: <- \S{{1,300}})?( +(?:{_OUTCOMES})(?![a-z_]))?"
+    )
+    _PATH = re.compile(r"(?:^|(?<=[\]:]))[\w./\\+-]+$")
+    _MARK = re.compile(
+        r"= (test session starts|FAILURES|ERRORS|PASSES|XFAILURES|warnings summary|slowest "
+        r"|short test summary|\d+(?:/\d+)? tests? collected|\d+ (?:passed|failed|skipped|error))"
+    )
+    # Not ninja's `FAILED: x.o`, torchrun's `x.py FAILED` or a logger's level.
+    _OUTCOME = re.compile(
+        r"PASSED|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:\w])"
+        r"|ERROR(?= +\[ *\d+[%/]| *\n)"
+    )
+    _ENDED = re.compile(rf"(\[gw\d+\] .{{0,30}})?(?:{_OUTCOMES})(?: \[[\d.]+s\])? $")
+    _MENTIONED = (",", "shard:", "call", "setup", "teardown", "pytest", "--deselect", "#")
+
+    def __init__(self) -> None:
+        self._open: dict[str, None] = {}
+        self._abandoned: dict[str, None] = {}
+        self._awaiting_outcome: str | None = None
+        self._is_running = True
+        self._is_parallel = False
+        self._is_in_session = False
+        self.is_full = False
+
+    def read(self, window: Window) -> None:
+        text, seen = window.text, window.start
+        if "scheduling tests via" in text or "[gw" in text:
+            self._is_parallel = True
+        hits = [*_matches(self._ID, ".py::", window), *_matches(self._MARK, "== ", window)]
+        for match in sorted(hits, key=re.Match.start):
+            if self._awaiting_outcome:
+                self._look_for_outcome(text, seen, match.start())
+            seen = match.end()
+            if match.re is self._MARK:
+                self._mark(match[1], text[seen : seen + CONTEXT])
+            elif match[2] and not self._is_parallel and not self._open:
+                self._is_in_session = True
+            else:
+                self._test(text[max(match.start() - 400, 0) : match.start()], match)
+        if self._awaiting_outcome:
+            self._look_for_outcome(text, seen, window.end + 20)
+
+    def unfinished(self) -> list[Unfinished]:
+        return [Unfinished(None, test) for test in self._abandoned | self._open]
+
+    def _look_for_outcome(self, text: str, start: int, end: int) -> None:
+        if not self._is_parallel and self._OUTCOME.search(text, start, end):
+            self._open.pop(self._awaiting_outcome or "", None)
+            self._awaiting_outcome = None
+
+    def _mark(self, title: str, following: str) -> None:
+        self._awaiting_outcome = None
+        self._is_running = title == "test session starts"
+        if self._is_running:
+            # Before the first session, an id is part of the command line.
+            if self._is_in_session and len(self._abandoned) < MAX_OPEN:
+                self._abandoned |= self._open
+            self._open = {}
+            self._is_in_session = True
+            self._is_parallel = "scheduling tests via" in following.partition(".py::")[0]
+        elif title.endswith("collected"):
+            self._open = {}
+
+    def _test(self, before: str, match: re.Match[str]) -> None:
+        line = before.rpartition("\n")[2]
+        lead, space, word = line.rpartition(" ")
+        if not (path := self._PATH.search(word.rpartition("\t")[2])):
+            return
+        test = f"{path[0]}.py{match[1]}"
+        ended = self._ENDED.search(lead[-60:] + space)
+        if ended and (ended[1] or not self._is_running):
+            self._is_in_session = True
+            self._open.pop(test, None)
+        elif not self._is_running or lead.rstrip().endswith(self._MENTIONED):
+            return
+        elif match[2]:
+            self._open.pop(test, None)
+        elif len(self._open) >= MAX_OPEN:
+            self.is_full = True
+        else:
+            self._open[test] = None
+            self._awaiting_outcome = test
