@@ -1,8 +1,10 @@
 """Lets the watcher read this rank's Flight Recorder."""
 
+import contextlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 
 from hangwatch.injob import layout
 from hangwatch.injob.outlet import outlet
@@ -49,9 +51,23 @@ def _start_server() -> int:
             path = f"/proc/self/fd/{folder_handle}/recorder"
             # Never freed: the destructor joins a thread that a forked child does not have, and a
             # rank that hangs while it exits should still answer.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(server_type(path)))
+            with _without_announcement():
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(server_type(path)))
             # The agent may trace other users' processes, but not override their files' modes.
             os.chmod(path, 0o666)
             return os.open(path, os.O_PATH)
         finally:
             os.close(folder_handle)
+
+
+@contextlib.contextmanager
+def _without_announcement() -> Iterator[None]:
+    """Keep torch's warning that it listens out of every rank's log, and pass on all else."""
+    with open(os.dup(2), "wb") as stderr, tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if b"Server listening to UNIX" not in line)

@@ -73,7 +73,8 @@ def parse_dumps(replies: list[bytes]) -> tuple[GroupRecord, ...]:
         for entry in dump.entries:
             if not entry.is_p2p and _operation(entry) not in _POINT_TO_POINT:
                 entries[entry.process_group[0]].append(entry)
-        for name in dict.fromkeys([*entries, *dump.pg_config]):
+        # gloo files the ranks of every group under the name "", which tells us nothing.
+        for name in filter(None, dict.fromkeys([*entries, *dump.pg_config])):
             record = GroupRecord(
                 name=shorten(name, _MAX_NAME),
                 ranks=_ranks(dump.pg_config.get(name, _GroupConfig())),

@@ -1,0 +1,92 @@
+"""Writes the test ledger: JSON Lines, one unbuffered write each, so a SIGKILL loses nothing."""
+
+import contextlib
+import os
+import stat
+import time
+from json.encoder import encode_basestring_ascii as quote
+
+from hangwatch.injob import layout
+from hangwatch.injob.outlet import Descriptor, outlet
+
+MAX_MEMORY_BYTES = 1 << 20
+
+
+def _open_file(path: str) -> int:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(f"{path} is not a regular file")
+    return fd
+
+
+class Ledger:
+    """One worker's lines. Without a file that takes them, the latest are kept in memory."""
+
+    def __init__(self, path: str | None, worker: str) -> None:
+        self._pid = os.getpid()
+        self._who = f'"worker":{quote(worker)},"pid":{self._pid}'
+        # Held here, where tests that fake the time do not reach.
+        self._now = time.time
+        self._test = ""
+        self._started = 0.0
+        self._output: Descriptor | None = None
+        self._memory_bytes: int | None = None
+        if path:
+            with contextlib.suppress(OSError, ValueError):
+                self._use(_open_file(path))
+
+    def start(self, test: str) -> None:
+        self._test, self._started = quote(test), self._now()
+        self._append("start", self._started, "")
+
+    def end(self, outcome: str) -> None:
+        now = self._now()
+        duration = max(now - self._started, 0)
+        self._append("end", now, f',"outcome":{quote(outcome)},"duration":{duration:.6f}')
+
+    def announce(self) -> None:
+        """Tell the watcher where the lines are."""
+        if self._output:
+            outlet.publish(layout.LEDGER_SLOT, str(self._output.number), str(self._pid))
+
+    def close(self) -> None:
+        if self._output and self._output.is_ours():
+            os.close(self._output.number)
+        self._output = None
+
+    def _use(self, fd: int) -> None:
+        self.close()
+        self._output = Descriptor(fd)
+        self.announce()
+
+    def _append(self, event: str, now: float, rest: str) -> None:
+        text = f'{{"v":1,"event":"{event}","time":{now:.6f},{self._who},"test":{self._test}{rest}}}'
+        line = text.encode() + b"\n"
+        if not self._write(line):
+            # AttributeError: there is no memfd here.
+            with contextlib.suppress(OSError, AttributeError):
+                self._use(os.memfd_create("hangwatch-ledger"))
+                self._memory_bytes = 0
+                self._write(line)
+
+    def _write(self, line: bytes) -> bool:
+        if not (self._output and self._output.is_ours()):
+            return False
+        try:
+            if self._memory_bytes is not None:
+                self._memory_bytes += len(line)
+                if self._memory_bytes > MAX_MEMORY_BYTES:
+                    self._memory_bytes = _keep_newer_half(self._output.number) + len(line)
+            return os.write(self._output.number, line) == len(line)
+        except OSError:
+            return False
+
+
+def _keep_newer_half(fd: int) -> int:
+    half = MAX_MEMORY_BYTES // 2
+    kept = os.pread(fd, half, max(os.fstat(fd).st_size - half, 0)).partition(b"\n")[2]
+    os.lseek(fd, 0, os.SEEK_SET)
+    os.ftruncate(fd, os.write(fd, kept))
+    return len(kept)

@@ -1,0 +1,41 @@
+"""The pytest plugin's entry point."""
+
+import os
+
+import pytest
+
+from hangwatch.injob.names import WATCHER_VARIABLE
+from hangwatch.injob.outlet import outlet
+from hangwatch.injob.tracker import Tracker
+
+# Asked on import, since pytest's capture soon replaces standard input.
+_ON_TERMINAL = os.isatty(0)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("hangwatch").addoption(
+        "--hangwatch",
+        action="store_true",
+        help="Watch this run for hangs, and fail a stuck test instead of waiting for it.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "hangwatch(stall_timeout=None, timeout=None): how long this test may make no progress, "
+        "and how long it may run, when hangwatch watches it.",
+    )
+    # A pytest run inside a test is part of that test.
+    if Tracker.current is not None:
+        return
+    outlet.watchers.read_environment()
+    outlet.attend()
+    tracker = Tracker(config, on_terminal=_ON_TERMINAL)
+    config.pluginmanager.register(tracker, "hangwatch-tracker")
+    config.add_cleanup(tracker.stop)
+    is_watched_already = hasattr(config, "workerinput") or os.environ.get(WATCHER_VARIABLE)
+    if config.getoption("hangwatch") and not is_watched_already and not tracker.stands_down:
+        from hangwatch.injob.launch import start_watcher
+
+        start_watcher()
