@@ -11,7 +11,7 @@ from hangwatch.errors import HangwatchError
 from hangwatch.text import printable
 
 OWN_FAILURE = 125
-COMMANDS = ("run", "attach", "tail", "keygen", "triage", "doctor", "schema")
+COMMANDS = ("run", "attach", "tail", "keygen", "show", "triage", "doctor", "schema")
 
 
 class _LazyGroup(click.Group):

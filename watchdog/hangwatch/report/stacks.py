@@ -94,9 +94,11 @@ def describe(frame: Frame, cwd: str | None, *, everything: bool = False) -> Call
     )
 
 
-def fold(frames: Sequence[Frame], cwd: str | None, *, everything: bool) -> list[Call | Fold]:
-    """Outermost call first, as in a traceback."""
-    kept = range(len(frames)) if everything else _telling(frames)
+def fold(
+    frames: Sequence[Frame], cwd: str | None, *, everything: bool, is_innermost: bool = True
+) -> list[Call | Fold]:
+    """Outermost call first, as in a traceback. `is_innermost` says that the stack ends here."""
+    kept = range(len(frames)) if everything else _telling(frames, is_innermost)
     rows: list[Call | Fold] = []
     for is_kept, run in itertools.groupby(reversed(range(len(frames))), lambda i: i in kept):
         if is_kept:
@@ -106,9 +108,11 @@ def fold(frames: Sequence[Frame], cwd: str | None, *, everything: bool) -> list[
     return rows
 
 
-def _telling(frames: Sequence[Frame]) -> set[int]:
+def _telling(frames: Sequence[Frame], is_innermost: bool) -> set[int]:
     """The innermost user frames, the innermost Python frame, and the C++ call that it waits in."""
     user = [i for i, frame in enumerate(frames) if frame.user]
+    if not is_innermost:
+        return set(user[:_USER_FRAMES_SHOWN])
     python = [i for i, frame in enumerate(frames) if not frame.native]
     native = [
         i

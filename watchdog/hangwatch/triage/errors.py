@@ -29,7 +29,7 @@ _LINE_START = re.compile(
 _NAME_END = re.compile(r"(?:[A-Z]\w*|(?:nccl|cuda)[A-Z]\w*)$")
 _QUALIFIED_END = re.compile(r"(?<![\w.])[\w.]*$")
 _NOT_RAISED = re.compile(
-    r"(?:\bexcept\b[\w., (]*|\b(?:raises?|class|def|import|lambda|if|for|as|is) |[#`'\"/=(\[] ?)$"
+    r"(?:\bexcept\b[\w., (]*|\b(?:raises?|class|def|import|lambda|if|for|as|is) |# ?|[`'\"/=(\[])$"
 )
 _WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarn\(|XFAIL|SKIPPED")
 _SUMMARY_LINE = re.compile(r"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?\S+\.py.* - $")

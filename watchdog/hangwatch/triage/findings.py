@@ -42,7 +42,9 @@ def _fold(findings: dict[Meaning, Finding], new: Finding) -> None:
     if (known := findings.setdefault(new.meaning, new)) is not new:
         known.count += new.count
         known.leads += new.leads
-        known.is_cause |= new.is_cause
+        # "Worker 0 exited" is a cause only for want of a better one.
+        agree = all if new.meaning.tier is Tier.AFTERMATH else any
+        known.is_cause = agree((known.is_cause, new.is_cause))
         if len(known.ranks) < _MAX_RANKS:
             known.ranks |= new.ranks
 

@@ -1,0 +1,137 @@
+"""The wait-for graph, laid out from left to right so that the waiting ends on the right."""
+
+from dataclasses import dataclass
+
+from hangwatch.report.facts import Facts, Group, name_ranks, some
+from hangwatch.text import shorten
+
+WIDTH, HEIGHT = 232, 58
+_GAP_X, _GAP_Y, _MARGIN, _ARC = 136, 22, 8, 64
+_MAX_NODES = 24
+_CHARACTERS = 29
+
+
+@dataclass
+class Node:
+    label: str
+    detail: str
+    kind: str
+    is_many: bool = False
+    x: float = 0
+    y: float = 0
+
+    @property
+    def lines(self) -> tuple[str, str]:
+        return shorten(self.label, _CHARACTERS - 3), shorten(self.detail, _CHARACTERS)
+
+
+@dataclass(frozen=True)
+class Arrow:
+    path: str
+    label: str
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: list[Node]
+    arrows: list[Arrow]
+    width: float
+    height: float
+    left_out: int
+
+
+def wait_graph(facts: Facts) -> Graph | None:
+    nodes, edges = _connect(facts)
+    if not nodes:
+        return None
+    left_out = max(len(nodes) - _MAX_NODES, 0)
+    nodes = nodes[:_MAX_NODES]
+    edges = {pair: what for pair, what in edges.items() if max(pair) < _MAX_NODES}
+    columns = _columns(nodes, edges)
+    tallest = max(map(len, columns))
+    for across, column in enumerate(reversed(columns)):
+        for down, index in enumerate(column):
+            nodes[index].x = _MARGIN + across * (WIDTH + _GAP_X)
+            nodes[index].y = _MARGIN + (down + (tallest - len(column)) / 2) * (HEIGHT + _GAP_Y)
+    arrows = [_arrow(nodes[a], nodes[b], some(whats, 1)) for (a, b), whats in edges.items()]
+    has_arcs = any(nodes[a].x >= nodes[b].x for a, b in edges)
+    return Graph(
+        nodes,
+        arrows,
+        width=len(columns) * (WIDTH + _GAP_X)
+        - _GAP_X * (not has_arcs)
+        + 2 * _MARGIN
+        + _ARC * has_arcs,
+        height=tallest * (HEIGHT + _GAP_Y) - _GAP_Y + 2 * _MARGIN + 4,
+        left_out=left_out,
+    )
+
+
+def _connect(facts: Facts) -> tuple[list[Node], dict[tuple[int, int], list[str]]]:
+    """A node for each group of alike processes, and one for all ranks that have no process."""
+    awaited = {facts.key(p) for edge in facts.incident.waits if (p := facts.awaited(edge))}
+    groups = facts.culprits + facts.waiters
+    groups += [g for g in facts.bystanders if any(facts.key(p) in awaited for p in g.members)]
+    nodes = [_node(facts, group) for group in groups]
+    unborn = {c.rank for c in facts.incident.culprits if c.pid is None and c.rank is not None}
+    absent = unborn | {
+        edge.on_rank
+        for edge in facts.incident.waits
+        if edge.on_rank is not None and not facts.awaited(edge)
+    }
+    if absent:
+        detail, kind = ("never started", "culprit") if unborn else ("not seen here", "other")
+        nodes.insert(0, Node(name_ranks(absent), detail, f"{kind} absent", len(absent) > 1))
+    numbered = list(enumerate(groups, bool(absent)))
+    index = {facts.key(p): number for number, group in numbered for p in group.members}
+    edges: dict[tuple[int, int], list[str]] = {}
+    for number, group in numbered:
+        for edge in (edge for process in group.members for edge in facts.waits(process)):
+            target = facts.awaited(edge)
+            to = index.get(facts.key(target)) if target else 0 if edge.on_rank is not None else None
+            if to is not None:
+                edges.setdefault((number, to), []).append(edge.what)
+    return nodes, edges
+
+
+def _node(facts: Facts, group: Group) -> Node:
+    process = group.shown
+    site = facts.site(process)
+    if site and process.exit_code is None:
+        detail = facts.place(site).rpartition("/")[2]
+    else:
+        detail = group.doing or process.command
+    kind = "culprit" if facts.is_culprit(process) else "waiter" if facts.waits(process) else "other"
+    return Node(group.label, detail, kind, is_many=len(group.members) > 1)
+
+
+def _columns(nodes: list[Node], edges: dict[tuple[int, int], list[str]]) -> list[list[int]]:
+    """The culprits, then whoever waits for those, and so on."""
+    remaining = set(range(len(nodes)))
+    column = [i for i in sorted(remaining) if "culprit" in nodes[i].kind]
+    column = column or sorted(remaining - {a for a, b in edges if a != b})
+    columns = []
+    while remaining:
+        column = column or sorted(remaining)
+        columns.append(column)
+        remaining -= set(column)
+        column = [i for i in sorted(remaining) if any((i, to) in edges for to in column)]
+    return columns
+
+
+def _arrow(source: Node, target: Node, what: str) -> Arrow:
+    x1, y1 = source.x + WIDTH + 4 * source.is_many, source.y + HEIGHT / 2
+    y2 = target.y + HEIGHT / 2
+    label = shorten(what, 17)
+    if source.x < target.x:
+        x2 = target.x - 2
+        middle = (x1 + x2) / 2
+        path = f"M{x1},{y1} C{middle},{y1} {middle},{y2} {x2},{y2}"
+        return Arrow(path, label, x1 + 8, y1 + (16 if y1 > y2 else -7))
+    # Within a column, arrows swing out to the right: downward ones outside, upward ones inside.
+    reach, spread = (_ARC * 1.3, 16) if y1 <= y2 else (_ARC * 0.7, 12)
+    y1, y2, x2 = y1 - spread, y2 + spread, target.x + WIDTH + 6
+    path = f"M{x1},{y1} C{x1 + reach},{y1} {x1 + reach},{y2} {x2},{y2}"
+    return Arrow(path, label, x1 + _ARC + 10, y1 + (y2 - y1) / 3 + 4)
