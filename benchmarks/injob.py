@@ -13,7 +13,6 @@ import tempfile
 import timeit
 from pathlib import Path
 
-import hangwatch
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
 
 TIMED_IMPORT = """
@@ -36,6 +35,9 @@ def pytest_runtestloop():
 
 def run_python(arguments: list[str], folder: Path, watched: bool) -> str:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HANGWATCH_")}
+    # An installed package has its bytecode.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     if watched:
         environment[WATCHER_VARIABLE] = str(os.getpid())
@@ -46,7 +48,9 @@ def run_python(arguments: list[str], folder: Path, watched: bool) -> str:
 
 def measure_calls() -> None:
     for statement, number in (("beat()", 200_000), ("with section('step', 60): pass", 5_000)):
-        best = min(timeit.repeat(statement, globals=vars(hangwatch), number=number))
+        best = min(
+            timeit.repeat(statement, setup="from hangwatch import beat, section", number=number)
+        )
         print(f"{statement:34}{best / number * 1e6:8.2f} µs")
 
 

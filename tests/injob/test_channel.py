@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import struct
 import sys
 
 import pytest
@@ -26,7 +28,7 @@ def opened(jobs):
 
 
 def pytest_record(**changed):
-    fields = dict.fromkeys(layout.PYTEST_FIELDS, "") | {"role": "worker", "phase": "call"}
+    fields = dict.fromkeys(layout.PYTEST_FIELDS, "") | {"role": "worker"}
     return layout.pack(*(fields | changed).values())
 
 
@@ -46,12 +48,16 @@ def test_torn_or_senseless_sections_keep_the_last_good_value(opened):
 
 def test_senseless_pytest_state_is_ignored(opened):
     channel, fd = opened
-    bad = {"role": "king", "timeout": "nan", "changes": "-1", "interrupt_signal": "9"}
+    os.pwrite(fd, struct.pack("=Q", 1 << 16 | signal.SIGKILL << 8), layout.PHASE_WORD * 8)
+    bad = {"role": "king", "timeout": "nan", "attempt": "-1"}
     for name, value in bad.items():
         os.pwrite(fd, pytest_record(**{name: value}), layout.PYTEST_SLOT * layout.SLOT_BYTES)
         assert channel.read().pytest is None
     os.pwrite(fd, pytest_record(test="bad \udcff byte"), layout.PYTEST_SLOT * layout.SLOT_BYTES)
-    assert channel.read().pytest.test == "bad \\udcff byte"
+    state = channel.read().pytest
+    assert (state.test, state.interrupt_signal) == ("bad \\udcff byte", None)
+    os.pwrite(fd, b"\xff" * 8, layout.PHASE_WORD * 8)
+    assert channel.read().pytest is None
 
 
 field = st.sampled_from(["", "0", "1", "4", "9" * 17, "1e999", "worker", "call"]) | st.text()

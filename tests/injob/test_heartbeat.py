@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import hangwatch
-from hangwatch.injob.heartbeat import timeout_seconds
+from hangwatch.injob.sections import timeout_seconds
 from hangwatch.observe.inside_model import Heartbeat, Section
 from tests.injob.jobs import channel_descriptors, finish, paused, resume
 

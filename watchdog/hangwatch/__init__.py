@@ -3,14 +3,19 @@
 PYTEST_DONT_REWRITE, or pytest warns whenever a program imports this package before it.
 """
 
-from hangwatch.injob.heartbeat import beat, section
+from hangwatch.injob.heartbeat import beat
+from hangwatch.injob.sections import section
 
 __all__ = ["beat", "section"]
 
+TYPE_CHECKING = False  # importing typing would cost more than all of this package
+if TYPE_CHECKING:
+    from hangwatch import torch as torch
+else:
 
-def __getattr__(name: str) -> object:
-    if name == "torch":
-        from importlib import import_module
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            import hangwatch.torch
 
-        return import_module("hangwatch.torch")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            return hangwatch.torch
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

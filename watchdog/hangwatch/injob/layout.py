@@ -11,8 +11,8 @@ NAME = "hangwatch"
 MAGIC = int.from_bytes(b"hangwat1", "little")
 
 # Words. The watcher writes the last two: it raises GREETED, and the process lowers it.
-MAGIC_WORD, PID_WORD, BEATS_WORD, GREETED_WORD, VERDICTS_WORD = range(5)
-WORD_COUNT = 5
+MAGIC_WORD, PID_WORD, BEATS_WORD, PHASE_WORD, GREETED_WORD, VERDICTS_WORD = range(6)
+WORD_COUNT = 6
 
 # Slots and their fields. An absent value is an empty field.
 SECTIONS_SLOT = 1  # sections entered, then serial, name and timeout of each open one
@@ -24,18 +24,9 @@ FIRST_VERDICT_SLOT = 6  # test, message
 # A controller gets the verdicts of all its workers, which may hang together.
 VERDICT_SLOTS = 128
 
-PYTEST_FIELDS = (
-    "role",
-    "worker",
-    "phase",
-    "test",
-    "changes",
-    "attempt",
-    "stall_timeout",
-    "timeout",
-    "stands_down",
-    "interrupt_signal",
-)
+PYTEST_FIELDS = ("role", "worker", "stands_down", "test", "attempt", "stall_timeout", "timeout")
+# What changes several times a test is one word: changes << 16 | interrupt signal << 8 | phase.
+PHASES = ("setup", "call", "teardown", "idle", "collection", "finish")
 
 # Pages that nobody touches take no memory.
 SLOT_BYTES = 32 * 1024
@@ -51,6 +42,8 @@ MAX_SECTIONS = 64
 
 def clip(text: str, limit: int) -> str:
     """Any text as a field. Clipping it again changes nothing."""
+    if text.isprintable():
+        return text[:limit]
     return text[:limit].replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()[:limit]
 
 

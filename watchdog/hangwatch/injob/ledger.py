@@ -33,15 +33,18 @@ class Ledger:
         self._started = 0.0
         self._output: Descriptor | None = None
         self._memory_bytes: int | None = None
-        if path:
-            with contextlib.suppress(OSError, ValueError):
-                self._use(_open_file(path))
+        self._path = path
+        self._open()
 
     def start(self, test: str) -> None:
         self._test, self._started = quote(test), self._now()
         self._append("start", self._started, "")
 
     def end(self, outcome: str) -> None:
+        # The test may have closed our descriptor, and its number may be another file's by now.
+        if self._output and not self._output.is_ours():
+            self._output = None
+            self._open()
         now = self._now()
         duration = max(now - self._started, 0)
         self._append("end", now, f',"outcome":{quote(outcome)},"duration":{duration:.6f}')
@@ -55,6 +58,11 @@ class Ledger:
         if self._output and self._output.is_ours():
             os.close(self._output.number)
         self._output = None
+
+    def _open(self) -> None:
+        if self._path and self._memory_bytes is None:
+            with contextlib.suppress(OSError, ValueError):
+                self._use(_open_file(self._path))
 
     def _use(self, fd: int) -> None:
         self.close()
@@ -72,7 +80,7 @@ class Ledger:
                 self._write(line)
 
     def _write(self, line: bytes) -> bool:
-        if not (self._output and self._output.is_ours()):
+        if self._output is None:
             return False
         try:
             if self._memory_bytes is not None:

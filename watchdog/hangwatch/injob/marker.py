@@ -1,8 +1,9 @@
 """`@pytest.mark.hangwatch(stall_timeout=..., timeout=...)`."""
 
 import pytest
+from _pytest.nodes import Node
 
-from hangwatch.injob.heartbeat import timeout_seconds
+from hangwatch.injob.sections import timeout_seconds
 
 _NAMES = ("stall_timeout", "timeout")
 
@@ -10,6 +11,8 @@ _NAMES = ("stall_timeout", "timeout")
 def read_marker(item: pytest.Item) -> dict[str, float | None]:
     """Each timeout from the closest marker that sets it; ValueError for a bad marker."""
     timeouts: dict[str, float | None] = {}
+    if not _has_markers(item):
+        return timeouts
     for marker in item.iter_markers("hangwatch"):
         if marker.args:
             raise ValueError(f"write stall_timeout=... or timeout=..., not {marker.args[0]!r}")
@@ -21,3 +24,14 @@ def read_marker(item: pytest.Item) -> dict[str, float | None]:
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
     return timeouts
+
+
+def _has_markers(item: pytest.Item) -> bool:
+    """Much quicker than iter_markers, for the many tests that have none of ours."""
+    node: Node | None = item
+    while node is not None:
+        for marker in node.own_markers:
+            if marker.name == "hangwatch":
+                return True
+        node = node.parent
+    return False

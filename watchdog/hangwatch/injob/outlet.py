@@ -25,13 +25,15 @@ class Descriptor:
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self._status = os.fstat(number)
+        status = os.fstat(number)
+        self._device, self._inode = status.st_dev, status.st_ino
 
     def is_ours(self) -> bool:
         try:
-            return os.path.samestat(os.fstat(self.number), self._status)
+            status = os.fstat(self.number)
         except OSError:
             return False
+        return status.st_ino == self._inode and status.st_dev == self._device
 
 
 def _create_memory() -> tuple[mmap, Descriptor]:
@@ -58,6 +60,11 @@ def _create_memory() -> tuple[mmap, Descriptor]:
     finally:
         for number in temporary:
             os.close(number)
+
+
+def _carry_over(old: list[int] | memoryview, new: list[int] | memoryview) -> None:
+    for word in (layout.BEATS_WORD, layout.PHASE_WORD):
+        new[word] = old[word]
 
 
 class Outlet:
@@ -114,13 +121,13 @@ class Outlet:
         try:
             if self._mapped and self._mapped[1].is_ours():
                 return
-            beats = self.words[layout.BEATS_WORD]
+            earlier = self.words
             self._unmap()
-            self.words[layout.BEATS_WORD] = beats
+            _carry_over(earlier, self.words)
             memory, descriptor = _create_memory()
             words = memoryview(memory).cast("Q")
             words[layout.PID_WORD] = os.getpid()
-            words[layout.BEATS_WORD] = beats
+            _carry_over(self.words, words)
             self.words, self._mapped = words, (memory, descriptor)
             for slot in tuple(self._records):
                 self._write(slot)

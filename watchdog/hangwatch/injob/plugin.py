@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from hangwatch.injob.late_watcher import LateWatcherRecovery
 from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.injob.outlet import outlet
 from hangwatch.injob.tracker import Tracker
@@ -39,3 +40,6 @@ def pytest_configure(config: pytest.Config) -> None:
         from hangwatch.injob.launch import start_watcher
 
         start_watcher()
+    if not outlet.watchers.pids:
+        config.pluginmanager.register(LateWatcherRecovery(tracker.verdict), "hangwatch-late")
+        tracker.interrupter.recovers_from_sigint = True

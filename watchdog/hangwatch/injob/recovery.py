@@ -1,17 +1,19 @@
 """Interrupting a stuck test in place, and making its report carry the verdict."""
 
-import contextlib
-import signal
+# The public module wraps this one in enums, at several microseconds a call.
+import _signal as signal  # type: ignore[import-not-found]
 import threading
+import traceback
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 import pytest
 from _pytest._code.code import ReprEntryNative, ReprExceptionInfo, ReprFileLocation, ReprTraceback
 
+from hangwatch.injob.outlet import outlet
+
 # Ignored by default, so one that comes too late, or after an exec, harms nothing.
-INTERRUPT = getattr(signal, "SIGURG", None)
+INTERRUPT: int = getattr(signal, "SIGURG", 0)
 # The phase that xdist and pytest-forked give to the report of a process that died.
 CRASHED = "???"
 
@@ -20,65 +22,39 @@ class Interrupter:
     """Raises `verdict()` in the main thread when the watcher's signal comes, if there is one."""
 
     def __init__(self, verdict: Callable[[], str | None]) -> None:
+        self.recovers_from_sigint = False
         self._verdict = verdict
         self._handler = self._interrupt
-        self._runs_in_main_thread = threading.current_thread() is threading.main_thread()
+        self._is_possible = INTERRUPT and threading.current_thread() is threading.main_thread()
 
-    def choose_signal(self, watched: bool) -> int | None:
-        """The signal that would interrupt a test now. A job's own handler is never replaced."""
-        if not self._runs_in_main_thread:
-            return None
-        if watched and INTERRUPT:
-            handler = signal.getsignal(INTERRUPT)
-            if handler is signal.SIG_DFL:
+    def choose_signal(self) -> int:
+        """The signal that would interrupt a test now, or 0. A job's own handler is left alone."""
+        if not self._is_possible:
+            return 0
+        if outlet.watchers.pids:
+            if (handler := signal.getsignal(INTERRUPT)) is self._handler:
+                return INTERRUPT
+            if handler == signal.SIG_DFL:
                 signal.signal(INTERRUPT, self._handler)
-            if handler is signal.SIG_DFL or handler is self._handler:
-                return int(INTERRUPT)
+                return INTERRUPT
         is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        return int(signal.SIGINT) if is_default else None
+        return signal.SIGINT if is_default and self.recovers_from_sigint else 0
 
     def disarm(self) -> None:
-        if INTERRUPT and signal.getsignal(INTERRUPT) is self._handler:
+        if self._is_possible and signal.getsignal(INTERRUPT) is self._handler:
             signal.signal(INTERRUPT, signal.SIG_DFL)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
-        if (message := self._verdict()) is not None:
+        if (message := self._verdict()) is not None and _is_in_a_phase(frame):
             # A BaseException, and one after which pytest tears fixtures down properly.
             pytest.fail(message)
 
 
-def force_failure(outcome: Any, message: str, interrupt: BaseException | None) -> None:
-    """Make a hook's `outcome` a failure, with the traceback of the interrupt that it replaces."""
-    failure = pytest.fail.Exception(message, pytrace=interrupt is not None)
-    failure.__traceback__ = interrupt.__traceback__ if interrupt else None
-    if not hasattr(outcome, "force_exception"):
-        raise failure  # how it was done before pluggy 1.1
-    outcome.force_exception(failure)
-
-
-def abandon_unfinished_fixtures(item: pytest.Item) -> None:
-    """pytest would neither finalise nor set up again a fixture that a KeyboardInterrupt cut off."""
-    by_name = getattr(getattr(item, "_request", None), "_arg2fixturedefs", {})
-    for fixtures in by_name.values():
-        for fixture in fixtures:
-            if fixture.cached_result is None and getattr(fixture, "_finalizers", None):
-                # A result to finalise, under a key that no request has.
-                fixture.cached_result = (None, object(), None)
-
-
-def pending_teardown(item: pytest.Item) -> dict[Any, Any]:
-    """The nodes that are set up, each with the live list of its remaining finalisers."""
-    return dict(item.session._setupstate.stack)
-
-
-def resume_teardown(item: pytest.Item, nextitem: pytest.Item | None, nodes: dict[Any, Any]) -> None:
-    """pytest drops a node's finalisers at a KeyboardInterrupt, and then refuses the next test."""
-    state = item.session._setupstate
-    state.stack = nodes
-    # The test has failed already, and with the better explanation.
-    with contextlib.suppress(Exception, pytest.fail.Exception):
-        state.teardown_exact(nextitem)
+def _is_in_a_phase(frame: FrameType | None) -> bool:
+    """Anywhere else, an exception would end the whole run."""
+    catcher = pytest.CallInfo.from_call.__code__
+    return any(outer.f_code is catcher for outer, _ in traceback.walk_stack(frame))
 
 
 def fail_with_verdict(report: pytest.TestReport, message: str) -> None:

@@ -26,7 +26,7 @@ _WORDS = struct.Struct(f"={layout.WORD_COUNT}Q")
 _WORD = struct.Struct("=Q")
 _READ_ATTEMPTS = 3
 # A watcher that sent any signal the job named could be made to stop or kill it.
-_INTERRUPT_SIGNALS = (None, signal.SIGURG, signal.SIGINT)
+_INTERRUPT_SIGNALS = (signal.SIGURG, signal.SIGINT)
 
 Value = TypeVar("Value")
 
@@ -58,12 +58,19 @@ def _parse_pytest(fields: list[str]) -> PytestState | None:
     given = {name: layout.clip(text, layout.MAX_TEST) for name, text in named if text}
     for name in ("stall_timeout", "timeout"):
         _timeout(given.get(name, ""))
-    for name in ("changes", "attempt"):
-        _count(given.get(name, "0"))
-    state = msgspec.convert(given, PytestState, strict=False)
-    if state.interrupt_signal not in _INTERRUPT_SIGNALS:
-        raise ValueError(state.interrupt_signal)
-    return state
+    _count(given.get("attempt", "0"))
+    return msgspec.convert(given | {"phase": "idle"}, PytestState, strict=False)
+
+
+def _in_phase(state: PytestState, word: int) -> PytestState | None:
+    changes, interrupt, phase = word >> 16, word >> 8 & 0xFF, word & 0xFF
+    if not changes or phase >= len(layout.PHASES):
+        return None
+    state = msgspec.structs.replace(state, phase=layout.PHASES[phase], changes=changes)
+    if state.phase not in ("setup", "call", "teardown"):
+        return msgspec.structs.replace(state, test=None, stall_timeout=None, timeout=None)
+    is_harmless = interrupt in _INTERRUPT_SIGNALS
+    return msgspec.structs.replace(state, interrupt_signal=interrupt if is_harmless else None)
 
 
 def _parse_recorder(fields: list[str]) -> str | None:
@@ -131,12 +138,15 @@ class Channel:
             if not self._is_held():
                 return None
             entered, sections = self._record(layout.SECTIONS_SLOT, _parse_sections)
+            # The word first: a test is described before its first phase is entered.
+            phase = self._word(layout.PHASE_WORD)
+            pytest = self._record(layout.PYTEST_SLOT, _parse_pytest)
             self._follow_ledger()
             return Heartbeat(
                 beats=self._word(layout.BEATS_WORD),
                 sections=sections,
                 sections_entered=entered,
-                pytest=self._record(layout.PYTEST_SLOT, _parse_pytest),
+                pytest=pytest and _in_phase(pytest, phase),
                 recorder_socket=self._record(layout.RECORDER_SLOT, _parse_recorder),
             )
         except OSError:
