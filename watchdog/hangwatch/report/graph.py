@@ -101,6 +101,7 @@ def _node(facts: Facts, group: Group) -> Node:
     site = facts.site(process)
     if site and process.exit_code is None:
         detail = facts.place(site).rpartition("/")[2]
+        detail = detail if len(detail) <= _CHARACTERS else detail.partition(" in ")[0]
     else:
         detail = group.doing or process.command
     kind = "culprit" if facts.is_culprit(process) else "waiter" if facts.waits(process) else "other"

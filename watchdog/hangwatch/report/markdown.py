@@ -14,7 +14,9 @@ _GROUPS_SHOWN = 6
 _LINES_SHOWN = 40
 _LONGEST_LINE = 1000
 # Text that no dialect can take for markup, a link, a mention or an issue number.
-_PLAIN = re.compile(r"(?!.*www\.)[A-Za-z](?:[A-Za-z0-9 ,;'()-]|[.:](?= |$)|(?<=\d)[.:])*")
+_PLAIN = re.compile(
+    r"(?!.*www\.)(?!\d+[.)])[A-Za-z0-9](?:[A-Za-z0-9 ,;'()-]|[.:](?= |$)|(?<=\d)[.:])*"
+)
 
 
 def inline(text: str) -> str:

@@ -41,12 +41,14 @@ class Notice(NamedTuple):
     """A message that needs no exception around it.
 
     The text is searched for `anchor`, which is much faster than a pattern. `after` must match
-    behind it. `before`, which ends where the anchor starts, is part of the message.
+    behind it. `before`, which ends where the anchor starts, is part of the message. `speaker` is
+    put in front of a message that makes no sense without it.
     """
 
     anchor: str
     after: str = ""
     before: str = ""
+    speaker: str = ""
 
 
 _WORD = r"\S+ ?"
@@ -64,7 +66,7 @@ NOTICES = (
     # Devices, memory and the loader
     Notice("CUDA error", r": \w| \d+"),
     Notice("CUDA out of memory."),
-    Notice("` failed.", before=r"Assertion `[^`\n]+"),
+    Notice("` failed.", before=r"(?:block: \S+ thread: \S+ )?Assertion `[^`\n]+"),
     Notice("Memory access fault by GPU"),
     Notice("Out of memory: Kill"),
     Notice("oom-kill event", before=r"Detected \d+ "),
@@ -79,10 +81,11 @@ NOTICES = (
     Notice("nvcc fatal ", r" *: "),
     Notice("ld: cannot find ", before=r"\S*"),
     # torchrun and the DeepSpeed launcher
-    Notice("failed (exitcode: ", r"-?\d+\) local_rank"),
-    Notice(" closing signal SIG", before=r"Sending process \d+"),
-    Notice("Killing subprocess ", r"\d"),
-    Notice("exits with return code = ", r"-?\d"),
+    Notice("failed (exitcode: ", r"-?\d+\) local_rank", speaker="torchrun: a rank "),
+    Notice(" closing signal SIG", before=r"Sending process \d+", speaker="torchrun: "),
+    Notice(") received by PID ", r"\d", r"Signal \d+ \(\w+", speaker="torchrun: "),
+    Notice("Killing subprocess ", r"\d", speaker="DeepSpeed launcher: "),
+    Notice("exits with return code = ", r"-?\d", speaker="DeepSpeed launcher: a rank "),
     # Test harnesses
     Notice(" timed out with traceback", before=r"Process \d+"),
     Notice("Timing out after ", r"\d+ seconds and killing"),
@@ -90,12 +93,12 @@ NOTICES = (
     Notice("Worker ", r"\d+ (?:hung\.|killed by signal \d|exited with code \d)"),
     Notice(" crashed while running ", "'", r"[Ww]orker '?gw\d+'?"),
     Notice(": running the test CRASHED with signal", before=r"\S+"),
-    Notice("+ Timeout +"),
-    Notice("Timeout (", r"\d+:\d\d:\d\d[.\d]*\)!"),
+    Notice("+ Timeout +", speaker="pytest-timeout: "),
+    Notice("Timeout (", r"\d+:\d\d:\d\d[.\d]*\)!", speaker="faulthandler: "),
     # CI systems
     Notice("has exceeded the maximum execution time", before="The job "),
     Notice("execution took longer than ", r"\d"),
-    Notice("DUE TO TIME LIMIT", before=r"(?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ "),
+    Notice("DUE TO TIME LIMIT", speaker="Slurm: cancelled "),
 )
 
 # The first row that matches wins. A group named `key` is what its repeats have in common, and
@@ -169,15 +172,19 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
     ),
     (
         "process-timeout",
+        Tier.AFTERMATH,
+        r"^(?P<said>Process \d+ timed out|\+ Timeout \+|Timing out after \d+ seconds)",
+    ),
+    (
+        "process-timeout",
         Tier.ENDED,
-        r"^(?P<said>Process \d+ timed out|Worker \d+ hung|Exit: Test hanged, exiting"
-        r"|\+ Timeout \+|Timeout \([\d:.]+\)!"
+        r"^(?P<said>Worker \d+ hung|Exit: Test hanged, exiting|Timeout \([\d:.]+\)"
         r"|.*?terminated or timed out after [\d.]+ seconds)",
     ),
     (
         "process-timeout",
         Tier.ENDED,
-        r"^Timing out after|Process timed out after|^Failed: (?:Timeout|Worker \d+ hung)"
+        r"Process timed out after|^Failed: (?:Timeout|Worker \d+ hung)"
         r"|^TimeoutExpired|^TimeoutError$|DataLoader timed out|DUE TO TIME LIMIT"
         r"|exceeded the maximum execution time|^execution took longer",
     ),
@@ -192,13 +199,19 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"(?:CUDA|HIP|cuDNN|NCCL|CUDA driver) [Ee]rror|^nccl\w+Error|^NCCL WARN|^AcceleratorError"
         r"|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_|cudaError|device-side assert|fault by GPU"
         r"|No (?:CUDA|HIP) GPUs|no NVIDIA driver|NVIDIA driver on your system|Triton Error \[CUDA"
-        r"|CUDA (?:driver initialization failed|unknown error)|re-initialize CUDA|no GPUs found",
+        r"|CUDA (?:driver initialization failed|unknown error)|re-initialize CUDA|no GPUs found"
+        r"|^block: \S+ thread: ",
+    ),
+    ("store-wait", Tier.AFTERMATH, r"^DistNetworkError: (?:Connection|[Ff]ailed to recv|Broken)"),
+    (
+        "exception",
+        Tier.AFTERMATH,
+        r"^(?P<said>.*?Connection (?:closed|reset) by (?:remote )?peer)",
     ),
     (
         "exception",
         Tier.AFTERMATH,
-        r"Connection (?:closed|reset) by (?:remote )?peer|Failed to recv, got 0 bytes"
-        r"|failed to recv, got 0 bytes|Broken pipe|^EOFError$|^BrokenProcessPool",
+        r"[Ff]ailed to recv, got 0 bytes|Broken pipe|^EOFError$|^BrokenProcessPool",
     ),
     (
         "exception",
@@ -208,6 +221,7 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"|[Ww]orker \S+ crashed while running '[^']+'|.*CRASHED with signal \d+"
         r"|ProcessExitedException: process \d+ terminated with signal \w+)",
     ),
+    ("exception", Tier.AFTERMATH, r"^(?P<said>Signal \d+ \(\w+\) received by PID \d+)"),
     ("exception", Tier.ENDED, r"Expected (?:zero )?exit code|DataLoader worker \(pid"),
     ("assertion", Tier.FAULT, r"^AssertionError|^Assertion `|^Failed: DID NOT|INTERNAL ASSERT"),
 )

@@ -19,7 +19,8 @@ _LOOK_BACK = 300
 # What a line starts with. It ends the message before it, where no line end does.
 _LINE_START = re.compile(
     r"Traceback \(most|File \"|Exception (?:ignored|raised from|in thread)|During handling of"
-    r"|The above exception|Process [\w-]*\d:|frame #\d|={5}|-{5}|_{3,} |!{5}|\*{5}|#include"
+    r"|The above exception|Process [\w-]*\d:|frame #\d|={5}|-{5}|_{3,} |!{5}|\*{3}|#include"
+    r"|To execute this test, run|For debugging consider|Search for `cuda|Last error:"
     r"|compilation terminated|\[(?:rank|default)\d+\]:|\[(?:gw\d|xdist_worker=)"
     r"|\[?\d{4}-\d\d-\d\d[ T]\d"
     r"|\[?[IWEF]\d{3,4} \d\d:\d\d|\[[IWE] \w+\.cpp|(?:FAILED|ERROR|PASSED) \S+\.py|terminate called"
@@ -40,9 +41,10 @@ _ELAPSED = re.compile(r"elapsed_time=(\d{1,9})\S* $")
 _UNIQUE_ID = re.compile(
     r"\[(\d+)\] is setting up NCCL.*? from \[(\d+)\].*? got error: (.*?)(?:\. This may.*)?$"
 )
+_PHASE = re.compile(r"^ERROR (?:collecting|at \w+ of) ")
 _STORE = re.compile(r"(?:TCP|File)Store")
 _BARE_NAMES = ("AssertionError", "MemoryError", "NotImplementedError", "TimeoutError", "EOFError")
-_FINAL_LINE = re.compile(r"(?:\w+\.)*([A-Za-z]\w*)(?=: |\n|$)")
+_EXCEPTION_NAME = re.compile(r"(?:(?:\w+\.)+\w+|[A-Z]\w+)(?=: |\n)")
 
 
 class Error(NamedTuple):
@@ -67,6 +69,7 @@ class _Statement(NamedTuple):
     start: int
     head: str
     rest: int
+    speaker: str = ""
 
 
 _Reader = Callable[[str, re.Match[str]], _Statement | Boundary | None]
@@ -106,10 +109,22 @@ def _traceback_end(text: str, match: re.Match[str]) -> _Statement | None:
     while text.startswith(" ", position + margin):
         if not (position := text.find("\n", position, limit) + 1):
             return None
-    final = _FINAL_LINE.match(text, position + margin, limit)
-    if position == match.end() or not final or final[1].endswith(("Error", "Exception")):
+    return _unusual_exception(text, position + margin) if position > match.end() else None
+
+
+def _pytest_exception(text: str, match: re.Match[str]) -> _Statement | None:
+    """The same, on the first of the lines that pytest marks with an E."""
+    previous = text[max(match.start() - _LOOK_BACK, 0) : match.start()].rpartition("\n")[0]
+    if "E   " in previous.rpartition("\n")[2] or text[match.start() - 1 : match.start()].isalnum():
         return None
-    return _Statement(final.start(), final[1], final.end())
+    return _unusual_exception(text, match.end())
+
+
+def _unusual_exception(text: str, start: int) -> _Statement | None:
+    name = _EXCEPTION_NAME.match(text, start, start + 200)
+    if not name or name[0].endswith(("Error", "Exception", "TimeoutExpired", "Skipped")):
+        return None
+    return _Statement(start, name[0], name.end())
 
 
 def _pytest_assert(text: str, match: re.Match[str]) -> _Statement | None:
@@ -142,7 +157,7 @@ def _deepspeed_test(text: str, match: re.Match[str]) -> Boundary | None:
 
 
 def _heading(text: str, match: re.Match[str]) -> Boundary:
-    return Boundary(match[match.lastindex] if match.lastindex else None)
+    return Boundary(_PHASE.sub("", match[match.lastindex]) if match.lastindex else None)
 
 
 def _notice_reader(notice: Notice) -> _Reader:
@@ -163,7 +178,8 @@ def _notice_reader(notice: Notice) -> _Reader:
             start -= len(found[0])
         if any(quote in text[max(start - 1, 0) : start + 1] for quote in "'\""):
             return None  # source code
-        return _Statement(start, "", match.end() if notice.anchor.startswith("what()") else start)
+        rest = match.end() if notice.anchor.startswith("what()") else start
+        return _Statement(start, "", rest, notice.speaker)
 
     return read
 
@@ -173,6 +189,7 @@ _READERS: tuple[tuple[str, str, _Reader], ...] = (
     ("Exception", r"(?=:(?:\s|$))", _named_exception),
     ("TimeoutExpired", "(?=: )", _named_exception),
     ("Traceback (most recent call last):\n", "", _traceback_end),
+    ("E   ", " {0,60}(?=\\w)", _pytest_exception),
     (" assert ", "", _pytest_assert),
     ("Failed: ", "", _pytest_fail),
     ("exc_type=<class", "", _deepspeed_failure),
@@ -186,6 +203,7 @@ _READERS: tuple[tuple[str, str, _Reader], ...] = (
     *((notice.anchor, f"(?={notice.after})", _notice_reader(notice)) for notice in NOTICES),
 )
 _FINDERS = [(a, re.compile(re.escape(a) + after), read) for a, after, read in _READERS]
+_ANCHOR_CHARACTERS = {character for anchor, _, _ in _READERS for character in anchor}
 
 
 class ErrorFinder:
@@ -197,10 +215,12 @@ class ErrorFinder:
     def find(self, window: Window) -> Iterator[Error | Boundary]:
         text = window.text
         shift = window.offset - window.start
+        # Looking for one character is ten times as fast as looking for a word.
+        absent = {character for character in _ANCHOR_CHARACTERS if character not in text}
         hits = [
             (match.start(), number, match)
             for number, (anchor, pattern, _) in enumerate(_FINDERS)
-            if anchor in text
+            if absent.isdisjoint(anchor) and anchor in text
             for match in pattern.finditer(text)
             if window.start <= match.start() < window.end
         ]
@@ -234,7 +254,7 @@ def _first_line_length(text: str) -> int:
 
 def _error(text: str, statement: _Statement, end: int, shift: int) -> Error | None:
     line = _line_before(text, statement.start)
-    if _is_warning(line):
+    if _is_warning(line) or _is_in_test_id(line):
         return None
     rest = text[statement.rest : end] if statement.rest >= 0 else ""
     message, meaning = interpret(" ".join((statement.head + rest).split()).rstrip(":! "))
@@ -245,7 +265,7 @@ def _error(text: str, statement: _Statement, end: int, shift: int) -> Error | No
         meaning = meaning._replace(tier=Tier.AFTERMATH)
     rank = _RANK.search(line)
     return Error(
-        shorten(message, _LONGEST_MESSAGE),
+        shorten(statement.speaker + message, _LONGEST_MESSAGE),
         meaning,
         statement.start + shift,
         int(rank[1] or rank[2]) if rank else None,
@@ -257,6 +277,11 @@ def _is_warning(line: str) -> bool:
     """Whether the error is only quoted by a warning, as a failed optional import often is."""
     warning = _WARNING.search(line)
     return bool(warning and not _LINE_START.search(line, warning.end()))
+
+
+def _is_in_test_id(line: str) -> bool:
+    _, is_id, name = line.rpartition(".py::")
+    return bool(is_id) and name.count("[") > name.count("]")
 
 
 def _is_from_destructor(text: str, position: int) -> bool:

@@ -71,11 +71,19 @@ def _mark_causes(episode: list[Finding]) -> None:
     def is_specific(finding: Finding) -> bool:
         return finding.meaning.tier is Tier.FAULT and finding.category != "exception"
 
-    # An unknown exception after a wait gave up is, as a rule, the clean-up failing.
     candidates = [f for f in episode if f.meaning.tier <= Tier.WAIT]
     first = candidates[0] if candidates else min(episode, key=lambda f: f.meaning.tier)
     if first.meaning.tier is Tier.WAIT:
-        first = next(filter(is_specific, episode), first)
+        # An unknown exception after a wait is the clean-up failing, unless it is another rank's.
+        elsewhere = [
+            f
+            for f in candidates
+            if f.meaning.tier is Tier.FAULT
+            and f.ranks
+            and first.ranks
+            and not f.ranks & first.ranks
+        ]
+        first = next(iter([*filter(is_specific, episode), *elsewhere]), first)
     first.leads = 1
     for finding in episode:
         is_like_first = finding.meaning[:2] == first.meaning[:2] and first.category != "exception"

@@ -1,9 +1,10 @@
 """Tests that started and never ended, from each kind of record that a log may hold."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hangwatch.triage.cleaning import CONTEXT, Window
 
@@ -57,7 +58,8 @@ class DeepSpeedRuns(_Runs):
     """`[xdist_worker=0][Class][test] Running with 2 processes`, and its ranks' like lines."""
 
     _LINE = re.compile(
-        r"\[xdist_worker=(\w{1,20})\]\[(\w{1,200})\]\[([^\n\[\]]{1,300}(?:\[.{0,600}?)??)\]"
+        r"\[xdist_worker=(\w{1,20})\]\[(\w{1,200})\]"
+        r"\[([^\n\[\]]{1,300}(?:\[(?:[^\]\n]{0,300}\]){1,8}?)?)\]"
         r"(?: (\[pid=\d+)[^\n\]]{0,200}\][^\n\[]{0,200}?)? (Running|Finished|Failed|Skipping) with "
     )
 
@@ -89,6 +91,9 @@ class LedgerRuns(_Runs):
 
 
 _OUTCOMES = "PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR|RERUN"
+_PATH = re.compile(r"(?:^|(?<=[\]:\t]))[\w./\\+-]+$")
+_ENDED = re.compile(rf"(\[gw\d+\] .{{0,30}})?(?:{_OUTCOMES})(?: \[[\d.]+s\])?$")
+_MENTIONS = (",", "shard:", "call", "setup", "teardown", "pytest", "--deselect", "#")
 
 
 class PytestRuns:
@@ -99,21 +104,19 @@ class PytestRuns:
     """
 
     _ID = re.compile(
-        r"\.py(::[\w:.-]{1,400}(?:\[.{0,1000}?\](?=[\s@\[]|$))?(?:@[\w-]{1,100})?)"
-        rf"(?: <- \S{{1,300}})?( +(?:{_OUTCOMES})(?![a-z_]))?"
+        r"\.py(::[\w:.-]{1,400}(?:\[(?:[^\]\n]{0,500}\]){1,16}?(?=[\s@\[]|$))?(?:@[\w-]{1,100})?)"
+        rf"(?: <- \S{{1,300}})?( +(?:{_OUTCOMES})(?![a-z_:]))?"
     )
-    _PATH = re.compile(r"(?:^|(?<=[\]:]))[\w./\\+-]+$")
     _MARK = re.compile(
         r"= (test session starts|FAILURES|ERRORS|PASSES|XFAILURES|warnings summary|slowest "
-        r"|short test summary|\d+(?:/\d+)? tests? collected|\d+ (?:passed|failed|skipped|error))"
+        r"|short test summary|\d+ (?:passed|failed|skipped|error))"
     )
+    _ONLY_COLLECTED = re.compile(r" (collected) (?:\(\d+ deselected\) )?in \d")
     # Not ninja's `FAILED: x.o`, torchrun's `x.py FAILED` or a logger's level.
     _OUTCOME = re.compile(
         r"PASSED|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:\w])"
         r"|ERROR(?= +\[ *\d+[%/]| *\n)"
     )
-    _ENDED = re.compile(rf"(\[gw\d+\] .{{0,30}})?(?:{_OUTCOMES})(?: \[[\d.]+s\])? $")
-    _MENTIONED = (",", "shard:", "call", "setup", "teardown", "pytest", "--deselect", "#")
 
     def __init__(self) -> None:
         self._open: dict[str, None] = {}
@@ -128,17 +131,21 @@ class PytestRuns:
         text, seen = window.text, window.start
         if "scheduling tests via" in text or "[gw" in text:
             self._is_parallel = True
-        hits = [*_matches(self._ID, ".py::", window), *_matches(self._MARK, "== ", window)]
+        hits = [
+            *_matches(self._ID, ".py::", window),
+            *_matches(self._MARK, "== ", window),
+            *_matches(self._ONLY_COLLECTED, " collected ", window),
+        ]
         for match in sorted(hits, key=re.Match.start):
             if self._awaiting_outcome:
                 self._look_for_outcome(text, seen, match.start())
             seen = match.end()
-            if match.re is self._MARK:
+            if match.re is not self._ID:
                 self._mark(match[1], text[seen : seen + CONTEXT])
             elif match[2] and not self._is_parallel and not self._open:
                 self._is_in_session = True
             else:
-                self._test(text[max(match.start() - 400, 0) : match.start()], match)
+                self._test(text, match)
         if self._awaiting_outcome:
             self._look_for_outcome(text, seen, window.end + 20)
 
@@ -146,7 +153,7 @@ class PytestRuns:
         return [Unfinished(None, test) for test in self._abandoned | self._open]
 
     def _look_for_outcome(self, text: str, start: int, end: int) -> None:
-        if not self._is_parallel and self._OUTCOME.search(text, start, end):
+        if self._OUTCOME.search(text, start, end):
             self._open.pop(self._awaiting_outcome or "", None)
             self._awaiting_outcome = None
 
@@ -160,20 +167,23 @@ class PytestRuns:
             self._open = {}
             self._is_in_session = True
             self._is_parallel = "scheduling tests via" in following.partition(".py::")[0]
-        elif title.endswith("collected"):
+        elif title == "collected":
             self._open = {}
 
-    def _test(self, before: str, match: re.Match[str]) -> None:
-        line = before.rpartition("\n")[2]
-        lead, space, word = line.rpartition(" ")
-        if not (path := self._PATH.search(word.rpartition("\t")[2])):
+    def _test(self, text: str, match: re.Match[str]) -> None:
+        start = match.start()
+        line = text[start - 400 if start > 400 else 0 : start].rpartition("\n")[2]
+        if '"test":' in line:
+            return  # the ledger
+        lead, _, word = line.rpartition(" ")
+        if not (path := _path(word)):
             return
-        test = f"{path[0]}.py{match[1]}"
-        ended = self._ENDED.search(lead[-60:] + space)
-        if ended and (ended[1] or not self._is_running):
+        test = f"{path}.py{match[1]}"
+        said = _said_of_test(lead[-48:])
+        if said == "worker's outcome" or (said == "outcome" and not self._is_running):
             self._is_in_session = True
             self._open.pop(test, None)
-        elif not self._is_running or lead.rstrip().endswith(self._MENTIONED):
+        elif not self._is_running or said == "mention":
             return
         elif match[2]:
             self._open.pop(test, None)
@@ -181,4 +191,19 @@ class PytestRuns:
             self.is_full = True
         else:
             self._open[test] = None
-            self._awaiting_outcome = test
+            self._awaiting_outcome = None if self._is_parallel else test
+
+
+@functools.lru_cache(maxsize=1024)
+def _path(word: str) -> str | None:
+    """A node id's file, without a prefix such as `[rank0]:`. None if the id is quoted."""
+    found = _PATH.search(word)
+    return found[0] if found else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _said_of_test(lead: str) -> Literal["worker's outcome", "outcome", "mention"] | None:
+    """What the words before a node id make of it."""
+    if ended := _ENDED.search(lead):
+        return "worker's outcome" if ended[1] else "outcome"
+    return "mention" if lead.rstrip().endswith(_MENTIONS) else None
