@@ -66,7 +66,7 @@ def test_memory_takes_over_from_a_file_that_cannot_be_written(jobs, trouble):
 def test_memory_is_bounded(jobs):
     job = jobs.python(
         "from hangwatch.injob.ledger import Ledger\n"
-        "hangwatch.beat(); ledger = Ledger(None, 'main')\n"
+        "hangwatch.beat(); ledger = Ledger(None, 'main', os.getpid())\n"
         "for n in range(12_000): ledger.start(f'é\"{n}'); ledger.end('passed')\n"
         "pause()"
     )

@@ -11,6 +11,11 @@ from hangwatch.injob.outlet import Descriptor, outlet
 
 MAX_MEMORY_BYTES = 1 << 20
 
+# Whole microseconds, since formatting floats would take as long as the writes.
+_MICRO = 1_000_000
+_START = b'{"v":1,"event":"start","time":%d.%06d,%b,"test":%b}\n'
+_END = b'{"v":1,"event":"end","time":%d.%06d,%b,"test":%b,"outcome":%b,"duration":%d.%06d}\n'
+
 
 def _open_file(path: str) -> int:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
@@ -24,40 +29,37 @@ def _open_file(path: str) -> int:
 class Ledger:
     """One worker's lines. Without a file that takes them, the latest are kept in memory."""
 
-    def __init__(self, path: str | None, worker: str) -> None:
-        self._pid = os.getpid()
-        self._who = f'"worker":{quote(worker)},"pid":{self._pid}'
+    def __init__(self, path: str | None, worker: str, pid: int) -> None:
+        self._path = path
+        self._pid = pid
+        self._who = f'"worker":{quote(worker)},"pid":{pid}'.encode()
         # Held here, where tests that fake the time do not reach.
-        self._now = time.time
-        self._test = ""
-        self._started = 0.0
+        self._now = time.time_ns
+        self._test = b""
+        self._started = 0
         self._output: Descriptor | None = None
         self._memory_bytes: int | None = None
-        self._path = path
         self._open()
 
     def start(self, test: str) -> None:
-        self._test, self._started = quote(test), self._now()
-        self._append("start", self._started, "")
+        self._test = quote(test).encode()
+        self._started = now = self._now() // 1000
+        self._append(_START % (now // _MICRO, now % _MICRO, self._who, self._test))
 
     def end(self, outcome: str) -> None:
         # The test may have closed our descriptor, and its number may be another file's by now.
         if self._output and not self._output.is_ours():
             self._output = None
             self._open()
-        now = self._now()
-        duration = max(now - self._started, 0)
-        self._append("end", now, f',"outcome":{quote(outcome)},"duration":{duration:.6f}')
+        now = self._now() // 1000
+        took = now - self._started if now > self._started else 0
+        head = (now // _MICRO, now % _MICRO, self._who, self._test)
+        self._append(_END % (*head, quote(outcome).encode(), took // _MICRO, took % _MICRO))
 
     def announce(self) -> None:
         """Tell the watcher where the lines are."""
         if self._output:
             outlet.publish(layout.LEDGER_SLOT, str(self._output.number), str(self._pid))
-
-    def close(self) -> None:
-        if self._output and self._output.is_ours():
-            os.close(self._output.number)
-        self._output = None
 
     def _open(self) -> None:
         if self._path and self._memory_bytes is None:
@@ -65,13 +67,12 @@ class Ledger:
                 self._use(_open_file(self._path))
 
     def _use(self, fd: int) -> None:
-        self.close()
+        if self._output and self._output.is_ours():
+            os.close(self._output.number)
         self._output = Descriptor(fd)
         self.announce()
 
-    def _append(self, event: str, now: float, rest: str) -> None:
-        text = f'{{"v":1,"event":"{event}","time":{now:.6f},{self._who},"test":{self._test}{rest}}}'
-        line = text.encode() + b"\n"
+    def _append(self, line: bytes) -> None:
         if not self._write(line):
             # AttributeError: there is no memfd here.
             with contextlib.suppress(OSError, AttributeError):

@@ -4,6 +4,7 @@ What runs for every test is kept short, and free of hook wrappers: they alone wo
 of the 100 µs that a test may cost.
 """
 
+import functools
 import os
 from collections.abc import Generator
 from itertools import count
@@ -25,6 +26,8 @@ _TESTS_BETWEEN_CHECKS = 16
 # One process may hold several sessions in turn, and the counts only grow.
 _changes = count(1)
 _attempts = count(1)
+# A ledger stays open after its session, for the watcher of a process that then cannot exit.
+_open_ledger = functools.cache(Ledger)
 
 
 class Attempt:
@@ -74,8 +77,6 @@ class Tracker:
         if self._role:
             self._enter("finish")
             self.interrupter.disarm()
-            if self._ledger:
-                self._ledger.close()
             Tracker.current = None
 
     def after_fork(self) -> None:
@@ -129,7 +130,9 @@ class Tracker:
         self._attempt = attempt
         self._describe(attempt)
         if outlet.watchers.pids and not self._is_forked:
-            self._ledger = self._ledger or Ledger(outlet.watchers.ledger, self._worker or "main")
+            if self._ledger is None:
+                worker = self._worker or "main"
+                self._ledger = _open_ledger(outlet.watchers.ledger, worker, os.getpid())
             self._ledger.start(item.nodeid)
             attempt.is_in_ledger = True
         return attempt
