@@ -10,6 +10,7 @@ from hangwatch.incident.model import (
     Incident,
     Job,
     Process,
+    Record,
     Thread,
     WaitEdge,
     Worker,
@@ -127,3 +128,28 @@ def orphans():
         ),
         leftovers=(Process(pid=80, ppid=1, role="helper", command="sccache --server"),),
     )
+
+
+HOSTILE = (
+    "MARK</style></title><script>document.title='run'</script><img src=x onerror=\"a()\">"
+    " [link](http://x.invalid) @team ``` | [bold red]x[/] \x1b[2J\x1b]0;t\x07\u202e\udc80"
+    "\n::error::x\r::add-mask::x\n ##[error]x ##vso[task.complete]x %0A::warning::x"
+    "\n--- group\n+++ group\nsection_start:1:x\r\x1b[0K\n```\n# heading"
+)
+
+
+def with_text(value, text):
+    """A copy in which every string that a job or another tool could choose is `text`."""
+    if isinstance(value, tuple):
+        return tuple(with_text(item, text) for item in value)
+    if isinstance(value, Record):
+        names = set(value.__struct_fields__) - {"kind", "host", "on_host"}
+        return replace(value, **{name: with_text(getattr(value, name), text) for name in names})
+    return text if isinstance(value, str) else value
+
+
+def hostile(text=HOSTILE):
+    incident = stall(3)
+    processes = tuple(replace(p, last_error="x", unreadable="x") for p in incident.processes)
+    lists = {"notes": ("x",), "evidence": ("x",), "left_files": ("x",)}
+    return with_text(replace(incident, processes=processes, **lists), text)

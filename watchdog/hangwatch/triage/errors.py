@@ -44,6 +44,7 @@ _UNIQUE_ID = re.compile(
 _PHASE = re.compile(r"^ERROR (?:collecting|at \w+ of) ")
 _STORE = re.compile(r"(?:TCP|File)Store")
 _BARE_NAMES = ("AssertionError", "MemoryError", "NotImplementedError", "TimeoutError", "EOFError")
+_ENDS_BARE_NAME = "|".join(f"(?<={name})" for name in _BARE_NAMES)
 _EXCEPTION_NAME = re.compile(r"(?:(?:\w+\.)+\w+|[A-Z]\w+)(?=: |\n)")
 
 
@@ -185,7 +186,7 @@ def _notice_reader(notice: Notice) -> _Reader:
 
 
 _READERS: tuple[tuple[str, str, _Reader], ...] = (
-    ("Error", r"(?=:?(?:\s|$))", _named_exception),
+    ("Error", rf"(?<=\wError)(?:(?=:(?:\s|$))|(?:{_ENDS_BARE_NAME})(?!\S))", _named_exception),
     ("Exception", r"(?=:(?:\s|$))", _named_exception),
     ("TimeoutExpired", "(?=: )", _named_exception),
     ("Traceback (most recent call last):\n", "", _traceback_end),
