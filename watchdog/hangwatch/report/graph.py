@@ -1,5 +1,6 @@
 """The wait-for graph, laid out from left to right so that the waiting ends on the right."""
 
+import functools
 from dataclasses import dataclass
 
 from hangwatch.report.facts import Facts, Group, name_ranks, some
@@ -9,6 +10,9 @@ WIDTH, HEIGHT = 232, 58
 _GAP_X, _GAP_Y, _MARGIN, _ARC = 136, 22, 8, 64
 _MAX_NODES = 24
 _CHARACTERS = 29
+
+# What one node waits in for another, by their indexes.
+Edges = dict[tuple[int, int], list[str]]
 
 
 @dataclass
@@ -55,6 +59,7 @@ def wait_graph(facts: Facts) -> Graph | None:
         for down, index in enumerate(column):
             nodes[index].x = _MARGIN + across * (WIDTH + _GAP_X)
             nodes[index].y = _MARGIN + (down + (tallest - len(column)) / 2) * (HEIGHT + _GAP_Y)
+    edges = _without_shortcuts(nodes, edges)
     arrows = [_arrow(nodes[a], nodes[b], some(whats, 1)) for (a, b), whats in edges.items()]
     has_arcs = any(nodes[a].x >= nodes[b].x for a, b in edges)
     return Graph(
@@ -69,7 +74,7 @@ def wait_graph(facts: Facts) -> Graph | None:
     )
 
 
-def _connect(facts: Facts) -> tuple[list[Node], dict[tuple[int, int], list[str]]]:
+def _connect(facts: Facts) -> tuple[list[Node], Edges]:
     """A node for each group of alike processes, and one for all ranks that have no process."""
     awaited = {facts.key(p) for edge in facts.incident.waits if (p := facts.awaited(edge))}
     groups = facts.culprits + facts.waiters
@@ -86,7 +91,7 @@ def _connect(facts: Facts) -> tuple[list[Node], dict[tuple[int, int], list[str]]
         nodes.insert(0, Node(name_ranks(absent), detail, f"{kind} absent", len(absent) > 1))
     numbered = list(enumerate(groups, bool(absent)))
     index = {facts.key(p): number for number, group in numbered for p in group.members}
-    edges: dict[tuple[int, int], list[str]] = {}
+    edges: Edges = {}
     for number, group in numbered:
         for edge in (edge for process in group.members for edge in facts.waits(process)):
             target = facts.awaited(edge)
@@ -108,24 +113,41 @@ def _node(facts: Facts, group: Group) -> Node:
     return Node(group.label, detail, kind, is_many=len(group.members) > 1)
 
 
-def _columns(nodes: list[Node], edges: dict[tuple[int, int], list[str]]) -> list[list[int]]:
-    """The culprits, then whoever waits for those, and so on."""
+def _columns(nodes: list[Node], edges: Edges) -> list[list[int]]:
+    """Where the waiting ends, then whoever waits only for those, and so on."""
+    targets = [{b for a, b in edges if a == i != b} for i in range(len(nodes))]
+    column = [i for i, node in enumerate(nodes) if "culprit" in node.kind or not targets[i]]
     remaining = set(range(len(nodes)))
-    column = [i for i in sorted(remaining) if "culprit" in nodes[i].kind]
-    column = column or sorted(remaining - {a for a, b in edges if a != b})
     columns = []
     while remaining:
         column = column or sorted(remaining)
         columns.append(column)
         remaining -= set(column)
-        column = [i for i in sorted(remaining) if any((i, to) in edges for to in column)]
+        column = [i for i in sorted(remaining) if not targets[i] & remaining]
+        # In a cycle, nobody's targets are all placed.
+        column = column or [i for i in sorted(remaining) if targets[i] - remaining]
     return columns
+
+
+def _without_shortcuts(nodes: list[Node], edges: Edges) -> Edges:
+    """A launcher waits for every rank. Its arrow to the culprit would only cross the others."""
+
+    @functools.cache
+    def beyond(start: int) -> frozenset[int]:
+        nearest = [b for a, b in edges if a == start and nodes[b].x > nodes[a].x]
+        return frozenset(nearest).union(*map(beyond, nearest))
+
+    return {
+        (a, b): whats
+        for (a, b), whats in edges.items()
+        if not any(b in beyond(between) for between in beyond(a))
+    }
 
 
 def _arrow(source: Node, target: Node, what: str) -> Arrow:
     x1, y1 = source.x + WIDTH + 4 * source.is_many, source.y + HEIGHT / 2
     y2 = target.y + HEIGHT / 2
-    label = shorten(what, 17)
+    label = shorten(what.removeprefix("c10d::"), 17)
     if source.x < target.x:
         x2 = target.x - 2
         middle = (x1 + x2) / 2

@@ -115,6 +115,7 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"|CalledProcessError: Command '\['ninja'.{0,200}?exit status \d+"
         r"|SignalException: Process \d+ got signal: \d+"
         r"|ProcessExitedException: process \d+ terminated with exit code \d+"
+        r"|AssertionError: \('\S+\.py::.*<WorkerController gw\d+>\)"
         r"|\w+: Caught \w+ in (?:DataLoader worker process|replica) \d+)",
     ),
     ("undefined-symbol", Tier.FAULT, r"^(?P<said>.*?undefined symbol: (?P<key>\w+))"),

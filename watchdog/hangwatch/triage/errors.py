@@ -20,7 +20,7 @@ _LOOK_BACK = 300
 _LINE_START = re.compile(
     r"Traceback \(most|File \"|Exception (?:ignored|raised from|in thread)|During handling of"
     r"|The above exception|Process [\w-]*\d:|frame #\d|={5}|-{5}|_{3,} |!{5}|\*{3}|#include"
-    r"|To execute this test, run|For debugging consider|Search for `cuda|Last error:"
+    r"|To execute this test, run|For debugging consider|Search for `cuda|Last error:|\\n"
     r"|compilation terminated|\[(?:rank|default)\d+\]:|\[(?:gw\d|xdist_worker=)"
     r"|\[?\d{4}-\d\d-\d\d[ T]\d"
     r"|\[?[IWEF]\d{3,4} \d\d:\d\d|\[[IWE] \w+\.cpp|(?:FAILED|ERROR|PASSED) \S+\.py|terminate called"

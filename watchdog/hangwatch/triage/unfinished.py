@@ -114,7 +114,7 @@ class PytestRuns:
     _ONLY_COLLECTED = re.compile(r" (collected) (?:\(\d+ deselected\) )?in \d")
     # Not ninja's `FAILED: x.o`, torchrun's `x.py FAILED` or a logger's level.
     _OUTCOME = re.compile(
-        r"PASSED|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:\w])"
+        r"PASSED(?<!SUBPASSED)|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:\w\[(])"
         r"|ERROR(?= +\[ *\d+[%/]| *\n)"
     )
 
@@ -129,8 +129,6 @@ class PytestRuns:
 
     def read(self, window: Window) -> None:
         text, seen = window.text, window.start
-        if "scheduling tests via" in text or "[gw" in text:
-            self._is_parallel = True
         hits = [
             *_matches(self._ID, ".py::", window),
             *_matches(self._MARK, "== ", window),
@@ -141,7 +139,7 @@ class PytestRuns:
                 self._look_for_outcome(text, seen, match.start())
             seen = match.end()
             if match.re is not self._ID:
-                self._mark(match[1], text[seen : seen + CONTEXT])
+                self._mark(match[1])
             elif match[2] and not self._is_parallel and not self._open:
                 self._is_in_session = True
             else:
@@ -153,11 +151,14 @@ class PytestRuns:
         return [Unfinished(None, test) for test in self._abandoned | self._open]
 
     def _look_for_outcome(self, text: str, start: int, end: int) -> None:
-        if self._OUTCOME.search(text, start, end):
+        if text.find("[gw", start, end) >= 0:
+            self._is_parallel = True
+            self._awaiting_outcome = None
+        elif self._OUTCOME.search(text, start, end):
             self._open.pop(self._awaiting_outcome or "", None)
             self._awaiting_outcome = None
 
-    def _mark(self, title: str, following: str) -> None:
+    def _mark(self, title: str) -> None:
         self._awaiting_outcome = None
         self._is_running = title == "test session starts"
         if self._is_running:
@@ -166,7 +167,7 @@ class PytestRuns:
                 self._abandoned |= self._open
             self._open = {}
             self._is_in_session = True
-            self._is_parallel = "scheduling tests via" in following.partition(".py::")[0]
+            self._is_parallel = False
         elif title == "collected":
             self._open = {}
 
