@@ -1,11 +1,15 @@
 """Flags for the settings that commands share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
-from hangwatch.settings import OPTIONS, flag_name
+from hangwatch.incident import store
+from hangwatch.settings import OPTIONS, Settings, flag_name
+from hangwatch.watch.reporter import Reporter
 
 Callback = TypeVar("Callback", bound=Callable[..., object])
 
@@ -22,3 +26,12 @@ def setting_flags(*names: str) -> Callable[[Callback], Callback]:
         return callback
 
     return decorate
+
+
+@contextlib.contextmanager
+def start_reporting(settings: Settings) -> Iterator[tuple[Reporter, str | None]]:
+    """The reporter, and the path of this run's test ledger."""
+    store.check_writable(Path(settings.incident_dir))
+    with contextlib.closing(Reporter(settings)) as reporter:
+        ledger = reporter.folder / f"ledger-{store.new_identity()[0]}.jsonl"
+        yield reporter, str(ledger) if settings.ledger else None

@@ -9,7 +9,7 @@ import stat
 from pathlib import PurePosixPath
 
 
-def _reopen_if_regular(handle: int, flags: int) -> int | None:
+def reopen_if_regular(handle: int, flags: int) -> int | None:
     if not stat.S_ISREG(os.fstat(handle).st_mode):
         return None
     return os.open(f"/proc/self/fd/{handle}", flags | os.O_NONBLOCK | os.O_NOCTTY)
@@ -34,7 +34,7 @@ def open_descriptor(pid: int, fd: int, flags: int = os.O_RDONLY) -> int | None:
         other_bit = stat.S_IROTH if flags & os.O_ACCMODE == os.O_RDONLY else 0
         if uid != os.geteuid() and not _is_readable(os.fstat(handle), uid, other_bit):
             return None
-        return _reopen_if_regular(handle, flags)
+        return reopen_if_regular(handle, flags)
     except OSError:
         return None
     finally:
@@ -87,7 +87,7 @@ def read_file(pid: int, path: str, limit: int) -> bytes | None:
         # Size 0 also rules out /proc's files, which may block or describe the reader.
         if not status.st_size or not _is_readable(status, owner(pid), stat.S_IROTH):
             return None
-        if (fd := _reopen_if_regular(handle, os.O_RDONLY)) is None:
+        if (fd := reopen_if_regular(handle, os.O_RDONLY)) is None:
             return None
         with open(fd, "rb") as file:
             return file.read(limit)

@@ -1,0 +1,34 @@
+"""The keep list: what is never ended, whatever the verdict."""
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+
+# These outlive a build on purpose, and the next job needs them.
+BUILD_DAEMONS = re.compile(
+    r"^(?:\S*/)?(?:sccache|sccache-dist|distccd|iceccd|buildkitd|dockerd|containerd\S*|watchman"
+    r"|ssh-agent|gpg-agent|buck2?-daemon|buck2d\S*|pantsd|orted|prted|hydra_pmi_proxy|slurmstepd:?"
+    r"|nvidia-cuda-mps-\w+|nvidia-persistenced|Runner\.(?:Listener|Worker)|gitlab-runner"
+    r"|buildkite-agent|Agent\.(?:Listener|Worker))(?: |$)"
+    r"|^(?:bazel|blaze)\("
+    r"|^(?:\S*/)?java .*(?:GradleDaemon|KotlinCompileDaemon|A-server\.jar|mvnd)"
+    r"|^(?:\S*/)?adb .*fork-server"
+)
+
+
+def _matches(pattern: str, command: str) -> bool:
+    """As a regular expression or as a glob: keeping too much is the safer mistake."""
+    if pattern in command or fnmatch.fnmatchcase(command, pattern):
+        return True
+    try:
+        return re.search(pattern, command) is not None
+    except re.error:
+        return False
+
+
+def is_kept(command: str, variables: Mapping[str, str], patterns: Sequence[str]) -> bool:
+    return (
+        variables.get("HANGWATCH_KEEP") == "1"
+        or BUILD_DAEMONS.search(command) is not None
+        or any(_matches(pattern, command) for pattern in patterns)
+    )

@@ -1,0 +1,87 @@
+"""Ends processes: SIGTERM with SIGCONT, a grace period, then SIGKILL, always through a pidfd."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from hangwatch.incident.model import Action, Outcome
+from hangwatch.observe import procfs
+
+# After SIGKILL, a process with much memory or a GPU can take seconds to go.
+KILL_PATIENCE = 5.0
+_POLL_SECONDS = 0.02
+
+
+class Victim(NamedTuple):
+    """`goes_last` is for a resource tracker, which cleans up and exits once its users are gone."""
+
+    pid: int
+    start: int
+    goes_last: bool = False
+
+
+def send(victim: Victim, *signals: int) -> bool:
+    """False if that is not allowed. A process that is gone counts as signalled."""
+    if victim.pid in (1, os.getpid()):
+        return False
+    try:
+        pidfd = os.pidfd_open(victim.pid)
+    except ProcessLookupError:
+        return True
+    try:
+        # Checked after opening: the pidfd then names this very process, even if its pid is reused.
+        if procfs.is_running(victim.pid, victim.start):
+            for number in signals:
+                signal.pidfd_send_signal(pidfd, number)
+    except ProcessLookupError:
+        pass
+    except PermissionError:
+        return False
+    finally:
+        os.close(pidfd)
+    return True
+
+
+def end(
+    find: Callable[[], Iterable[Victim]], grace: float, patience: float = KILL_PATIENCE
+) -> list[Action]:
+    """End all that `find` gives, asking it again until no late fork is left."""
+    last_signal: dict[Victim, signal.Signals | None] = {}
+    denied: set[Victim] = set()
+    kill_at = time.monotonic() + grace
+    alone_since: float | None = None
+    found_none = False
+    while (now := time.monotonic()) < kill_at + patience:
+        for victim in find():
+            last_signal.setdefault(victim, None)
+        alive = [v for v in last_signal if v not in denied and procfs.is_running(v.pid, v.start)]
+        # Only a search that began after the last death can have seen every fork.
+        if not alive and found_none:
+            break
+        found_none = not alive
+        if all(victim.goes_last for victim in alive):
+            alone_since = alone_since or now
+        tracker_had_time = alone_since is not None and now - alone_since > min(1.0, patience / 2)
+        for victim in alive:
+            if victim.goes_last and not tracker_had_time:
+                continue
+            number = signal.SIGKILL if now >= kill_at or victim.goes_last else signal.SIGTERM
+            if last_signal[victim] != number:
+                last_signal[victim] = number
+                # A stopped process acts on SIGTERM only once it runs again.
+                if not send(victim, number, signal.SIGCONT):
+                    denied.add(victim)
+        time.sleep(_POLL_SECONDS if alive else 0)
+    return [
+        Action(pid=victim.pid, signal=number.name if number else None, outcome=_outcome(victim, denied))
+        for victim, number in last_signal.items()
+        if number or procfs.is_running(victim.pid, victim.start)
+    ]
+
+
+def _outcome(victim: Victim, denied: set[Victim]) -> Outcome:
+    if not procfs.is_running(victim.pid, victim.start):
+        return "exited"
+    return "denied" if victim in denied else "unkillable"

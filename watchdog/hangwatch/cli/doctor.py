@@ -1,0 +1,120 @@
+"""`hangwatch doctor`: tries everything on a process of its own."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import click
+
+from hangwatch.act import kill
+from hangwatch.cli.options import setting_flags
+from hangwatch.errors import HangwatchError
+from hangwatch.incident import store
+from hangwatch.observe import gpu, procfs, sockets
+from hangwatch.observe.access import stack_obstacle, tracing_remedy
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.process import ProcessReader
+from hangwatch.observe.stacks import read_stack
+from hangwatch.settings import Settings, load_settings
+from hangwatch.text import printable
+
+_PATIENT = """
+import os, sys
+os.environ["RANK"] = "7"
+print(flush=True)
+sys.stdin.read()
+"""
+_STACK_SECONDS = 20.0
+
+
+class Check(NamedTuple):
+    result: Literal["ok", "note", "FAIL"]
+    subject: str
+    detail: str = ""
+
+
+def _check_stacks(sample: ProcessSample) -> Iterator[Check]:
+    for subject, native in (("Python stacks", False), ("native stacks", True)):
+        if (error := read_stack(sample, native=native, deadline=_STACK_SECONDS).error) is None:
+            yield Check("ok", subject)
+        elif obstacle := stack_obstacle():
+            yield Check("FAIL", subject, str(obstacle))
+        elif error.startswith("permission denied"):
+            yield Check("FAIL", subject, f"permission denied; to fix it, {tracing_remedy()}")
+        else:
+            yield Check("FAIL", subject, f"{error}; to fix it, run `pip install -U py-spy`")
+
+
+def _check_signals(victim: kill.Victim) -> Check:
+    try:
+        outcomes = {action.outcome for action in kill.end(lambda: [victim], grace=2)}
+    except OSError as error:
+        remedy = "use Linux 5.3 or later, and allow pidfd_open in the container's seccomp filter"
+        return Check("FAIL", "signals", f"no pidfd: {error.strerror}; to fix it, {remedy}")
+    if outcomes == {"exited"}:
+        return Check("ok", "signals")
+    return Check("FAIL", "signals", "our own child could not be ended; check SELinux or AppArmor")
+
+
+def _check_process(pid: int) -> Iterator[Check]:
+    if (stat := procfs.stat(pid)) is None:
+        yield Check(
+            "FAIL", "processes", "/proc does not show our own child; to fix it, mount /proc"
+        )
+        return
+    with contextlib.closing(ProcessReader(stat)) as reader:
+        sample = reader.sample(stat, stat.ppid, sockets.tcp_counters)
+    yield from _check_stacks(sample)
+    if sample.variables.get("RANK") == "7":
+        yield Check("ok", "variables set after exec")
+    else:
+        yield Check("note", "variables set after exec", "unreadable, so some ranks go unnumbered")
+    if os.path.exists(f"/proc/{pid}/task/{pid}/io"):
+        yield Check("ok", "I/O counters")
+    else:
+        remedy = "use a kernel with CONFIG_TASK_IO_ACCOUNTING, or --on-stall report"
+        yield Check(
+            "FAIL", "I/O counters", f"slow file work will look like a stall; to fix it, {remedy}"
+        )
+    if sockets.tcp_counters() is not None:
+        yield Check("ok", "TCP counters")
+    else:
+        yield Check(
+            "note", "TCP counters", "sock_diag is missing, so traffic is counted per interface"
+        )
+    yield _check_signals(kill.Victim(pid, stat.start))
+
+
+def _checks(settings: Settings) -> Iterator[Check]:
+    command = [sys.executable, "-I", "-c", _PATIENT]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as patient:
+        assert patient.stdout is not None
+        patient.stdout.readline()
+        yield from _check_process(patient.pid)
+    try:
+        store.check_writable(Path(settings.incident_dir))
+        yield Check("ok", "incident folder", settings.incident_dir)
+    except HangwatchError as error:
+        yield Check("FAIL", "incident folder", f"{error}; to fix it, pass --incident-dir")
+    if gpu.is_available():
+        yield Check("ok", "GPU use")
+    else:
+        yield Check(
+            "note", "GPU use", "not recorded: it takes a driver and `pip install nvidia-ml-py`"
+        )
+
+
+@click.command("doctor")
+@setting_flags("incident_dir")
+def command(**flags: object) -> int:
+    """Check that stacks can be read and signals sent here."""
+    failed = False
+    for check in _checks(load_settings(flags, Settings())):
+        failed |= check.result == "FAIL"
+        detail = f": {printable(check.detail)}" if check.detail else ""
+        click.echo(f"{check.result:5}{check.subject}{detail}")
+    return int(failed)

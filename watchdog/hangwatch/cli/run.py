@@ -1,0 +1,34 @@
+"""`hangwatch run`."""
+
+import errno
+
+import click
+
+from hangwatch.cli.options import setting_flags, start_reporting
+from hangwatch.errors import HangwatchError
+from hangwatch.settings import Settings, load_settings
+from hangwatch.text import printable
+from hangwatch.watch.child import block_signals
+from hangwatch.watch.supervisor import Supervisor
+
+CANNOT_EXECUTE, NOT_FOUND = 126, 127
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@setting_flags()
+@click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def command(job: tuple[str, ...], **flags: object) -> int:
+    """Run a command and watch it."""
+    if not job:
+        raise HangwatchError("no command was given; write: hangwatch run [OPTIONS] -- COMMAND...")
+    settings = load_settings(flags, Settings(on_stall="auto"))
+    mask = block_signals()
+    with start_reporting(settings) as (reporter, ledger):
+        try:
+            supervisor = Supervisor(job, settings, reporter, ledger, mask)
+        except OSError as error:
+            is_missing = error.errno == errno.ENOENT or not job[0]
+            reason = "command not found" if is_missing else error.strerror
+            reporter.tell(f"hangwatch: cannot run {printable(job[0])}: {reason}\n")
+            return NOT_FOUND if is_missing else CANNOT_EXECUTE
+        return supervisor.run()

@@ -1,0 +1,46 @@
+"""Masks what looks like a secret, since incidents end up in CI artifacts."""
+
+import re
+from collections.abc import Sequence
+
+MASK = "***"
+_WORD = (
+    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth(?:orization)?|cookie"
+    r"|(?:api|access|private|secret|license|wandb)[-_]?key|(?<![a-z])key|signature|(?<![a-z])sig)"
+)
+_NAME = rf"{_WORD}(?:[-_](?:id|key|value|string))?"
+_SECRET_FLAG = re.compile(rf"--?[\w.-]*{_NAME}", re.IGNORECASE)
+_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'&;,)]+)"""
+_PATTERNS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"((?:authorization['\"]?: ?['\"]?(?:basic |token )?|bearer ))(?!bearer )[\w.~+/=-]{4,}",
+        r"(://[^/\s:@]{0,200}:)[^\s/]{1,400}(?=@)",
+        r"(://)[\w-]{20,400}(?=@)",
+        rf"({_NAME}['\"]?(?: ?= ?(?!=)|: ?(?=['\"])|(?<=[-_]key): |(?<=token): |(?<=password): )){_VALUE}",
+        rf"((?<!\S)--?[\w.-]{{0,40}}{_NAME} +)(?!-){_VALUE}",
+        r"((?<!\S)(?:-u|--user)[ =][^\s:]{1,200}:)\S+",
+        r"(\b)(?:gh[pousr]_\w{16,}|github_pat_\w{16,}|glpat-[\w-]{16,}|hf_[a-z0-9]{16,}"
+        r"|sk-[\w-]{16,}|xox[abprs]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
+    )
+]
+
+
+def mask_text(text: str) -> str:
+    for pattern in _PATTERNS:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
+    return text
+
+
+def mask_arguments(arguments: Sequence[str]) -> str:
+    """A command line. A secret that is one argument is masked whole, spaces and all."""
+    masked: list[str] = []
+    for previous, argument in zip(("", *arguments), arguments, strict=False):
+        name, has_value, _ = argument.partition("=")
+        if _SECRET_FLAG.fullmatch(previous) and not argument.startswith("--"):
+            masked.append(MASK)
+        elif has_value and _SECRET_FLAG.fullmatch(f"-{name}"):
+            masked.append(f"{name}={MASK}")
+        else:
+            masked.append(argument)
+    return mask_text(" ".join(masked))

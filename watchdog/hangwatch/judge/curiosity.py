@@ -1,0 +1,114 @@
+"""What is worth a closer look, and when: counters, then Python stacks, then whatever pauses."""
+
+from dataclasses import dataclass, field
+
+from hangwatch.judge import threads
+from hangwatch.judge.graph import Graph
+from hangwatch.judge.progress import Meter, Progress, is_napping, polls_in_vain
+from hangwatch.judge.records import NEVER, ProcessHistory, alike_key
+from hangwatch.judge.scene import Scene
+from hangwatch.judge.waits import POLLING_SECONDS, could_be_native_wait
+from hangwatch.observe.model import Request
+
+QUIET_SECONDS = 1.5
+MAX_LOOKED_AT = 256
+MAX_TRACES = 8
+
+
+def glance_interval(stall_timeout: float) -> float:
+    return min(max(stall_timeout / 10, 1.0), 5.0)
+
+
+@dataclass
+class Wishes:
+    stacks: set[int] = field(default_factory=set)
+    native: set[int] = field(default_factory=set)
+    traces: set[tuple[int, int]] = field(default_factory=set)
+    survey: set[int] = field(default_factory=set)
+    absent_peers: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.stacks) + len(self.native) + len(self.traces) + len(self.survey)
+
+    def request(self) -> Request:
+        return Request(
+            stacks=tuple(sorted(self.stacks)),
+            native=tuple(sorted(self.native)),
+            traces=tuple(sorted(self.traces)),
+            survey=tuple(sorted(self.survey)),
+            absent_peers=tuple(sorted(self.absent_peers)),
+        )
+
+
+def _is_stale(process: ProcessHistory, since: float) -> bool:
+    return process.sample.python and process.looked_at < since and process.has_moved
+
+
+def glances(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
+    """Non-pausing stacks, where the counters leave doubt."""
+    now = meter.now
+    if now - progress.sure_at < QUIET_SECONDS:
+        return set()
+    since = max(now - glance_interval(stall_timeout), progress.sure_at)
+    live = meter.unit.live[:MAX_LOOKED_AT]
+    if now - progress.at >= QUIET_SECONDS:
+        return {p.pid for p in live if _is_stale(p, min(max(since, progress.at + 1e-3), now))}
+    active = [p for p in live if now - meter.by_process[p.pid].at < QUIET_SECONDS]
+    stale = [p.pid for p in active if _is_stale(p, since)]
+    fresh = [meter.by_process[p.pid] for p in active if p.pid not in stale]
+    # One process that is really working settles it for the unit.
+    if any(not seen.is_doubted for seen in fresh):
+        return set()
+    return set(stale if fresh else stale[:1])
+
+
+def _natives(scene: Scene, processes: list[ProcessHistory], stall_timeout: float) -> set[int]:
+    chosen: dict[object, int] = {}
+    for process in processes:
+        if scene.now - process.native_at < stall_timeout or scene.is_idle(process):
+            continue
+        for thread in threads.deciding_threads(scene, process):
+            if could_be_native_wait(process, thread):
+                chosen.setdefault(
+                    alike_key(thread) if thread is process.main else process.pid, process.pid
+                )
+    return set(chosen.values())
+
+
+def _traces(scene: Scene, processes: list[ProcessHistory], since: float) -> set[tuple[int, int]]:
+    found = []
+    for process in processes:
+        if process.sample.traced or process.stack_error or scene.is_idle(process):
+            continue
+        for thread in threads.deciding_threads(scene, process):
+            blocked = thread.sample.blocked
+            wakes_soon = blocked and (blocked.timeout or 0) <= POLLING_SECONDS * 1.2
+            is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
+            if is_napping(thread) and wakes_soon and is_looping and thread.traced_at < since:
+                is_settled = polls_in_vain(process, thread, scene.now) is not None
+                if not is_settled and not could_be_native_wait(process, thread):
+                    found.append((process.pid, thread.sample.tid))
+    return set(found[:MAX_TRACES])
+
+
+def close_look(graph: Graph, since: float, stall_timeout: float, wishes: Wishes) -> bool:
+    """Ask for what a verdict needs and has not been read since `since`. False if all is there."""
+    scene = graph.scene
+    involved = {p.pid: p for p in graph.unit.live[:MAX_LOOKED_AT]}
+    involved |= {pid: node.process for pid, node in graph.nodes.items() if node.process.alive}
+    if stale := {pid for pid, process in involved.items() if _is_stale(process, since)}:
+        wishes.stacks |= stale
+        return True
+    # Outsiders are read, but never paused. Nor is a bystander whose wait decides nothing.
+    ranks = [rank for group in graph.unit.groups for rank in group.live]
+    deciding = {p.pid: p for p in (*ranks, *(node.process for node in graph.nodes.values()))}
+    own = [p for p in deciding.values() if p.alive and (not p.sample.outside)]
+    native, traces = _natives(scene, own, stall_timeout), _traces(scene, own, since)
+    survey = {pid for pid, process in involved.items() if process.surveyed_at < since}
+    survey |= {pid for pid, _ in traces}
+    wishes.native |= native
+    wishes.traces |= {(pid, tid) for pid, tid in traces if pid not in native}
+    wishes.survey |= survey
+    if survey:
+        wishes.absent_peers |= {g.live[0].pid for g in graph.unit.groups if g.missing}
+    return bool(native or survey)

@@ -1,0 +1,176 @@
+"""The wait-for graph of a unit, and where the waiting ends."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hangwatch.incident.model import Cause
+from hangwatch.judge import threads
+from hangwatch.judge.catalogue import COMMUNICATION, Kind
+from hangwatch.judge.process_waits import Link, Linker
+from hangwatch.judge.rank_waits import RankWaits, Target, rank_waits
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.judge.scene import Scene
+from hangwatch.judge.units import Unit
+from hangwatch.judge.waits import Wait
+
+
+@dataclass
+class Node:
+    """A process, the thread in which its waiting ends, and whom that thread waits for."""
+
+    process: ProcessHistory
+    thread: ThreadHistory | None = None
+    wait: Wait | None = None
+    link: Link = field(default_factory=Link)
+    targets: list[Target] = field(default_factory=list)
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.link.cause
+
+
+class Graph:
+    """`working` are processes known to be at work, whose passing waits mean nothing."""
+
+    def __init__(self, scene: Scene, unit: Unit, working: Collection[int] = ()) -> None:
+        self.scene, self.unit, self._working = scene, unit, working
+        self._own: dict[int, Node] = {}
+
+    def _own_node(self, process: ProcessHistory) -> Node:
+        if process.pid not in self._own:
+            self._own[process.pid] = self._link(process)
+        return self._own[process.pid]
+
+    def _link(self, process: ProcessHistory) -> Node:
+        if not process.alive or process.pid in self._working:
+            return Node(process, process.main)
+        nodes = []
+        for thread in threads.deciding_threads(self.scene, process):
+            wait = self.scene.thread_wait(process, thread)
+            is_plain = wait is not None and wait.kind not in COMMUNICATION
+            link = Linker(self.scene, process).link(thread, wait) if wait and is_plain else Link()
+            nodes.append(Node(process, thread, wait, link, [Target(pid) for pid in link.pids]))
+        node = max(nodes, key=_telling, default=Node(process))
+        if self.scene.kind(process) is Kind.EXIT and node.cause in (None, "lock-wait"):
+            node.link.cause = "exit-blocked"
+        return node
+
+    @cached_property
+    def ranks(self) -> list[RankWaits]:
+        found = []
+        for group in self.unit.groups:
+            waits = {rank.pid: self._own_node(rank).wait for rank in group.live}
+            if result := rank_waits(group, waits, self._call_site):
+                found.append(result)
+        return found
+
+    def _call_site(self, pid: int) -> object:
+        thread = self._own[pid].thread
+        frames = thread.frames if thread else ()
+        own = [frame for frame in frames if frame.user][:1]
+        # One wrapper may be called from two places, but so may one healthy collective.
+        return tuple((frame.file, frame.line) for frame in own or frames)
+
+    @cached_property
+    def starts(self) -> list[ProcessHistory]:
+        """Waiting ranks tell more than a parent that waits for all of its children alike."""
+        waiting = [
+            rank
+            for group in self.unit.groups
+            for rank in group.live
+            if (wait := self._own_node(rank).wait) and wait.kind in COMMUNICATION
+        ]
+        return (
+            waiting
+            or [root for root in self.unit.roots if not self.scene.is_idle(root)]
+            or self.unit.roots
+        )
+
+    def _explore(self, starts: list[ProcessHistory]) -> dict[int, Node]:
+        between_ranks = {pid: t for result in self.ranks for pid, t in result.targets.items()}
+        nodes: dict[int, Node] = {}
+        pending = [(process, False) for process in starts]
+        for process, is_final in pending:
+            if process.pid in nodes:
+                continue
+            own = self._own_node(process)
+            is_end = is_final or (
+                process.sample.outside
+                and process.pid not in self.scene.claims
+                and not self._leads_back(own)
+            )
+            targets = [] if is_end else between_ranks.get(process.pid, own.targets)
+            link = Link() if is_end else own.link
+            nodes[process.pid] = Node(process, own.thread, own.wait, link, targets)
+            known = (self.scene.history.processes.get(target.pid or 0) for target in targets)
+            pending += [(other, link.final) for other in known if other]
+        return nodes
+
+    def _leads_back(self, node: Node) -> bool:
+        """An outsider is followed only where it waits for the job in turn."""
+        inside = {p.pid for p in self.scene.history.live() if not p.sample.outside}
+        is_exact = node.wait is not None and node.wait.kind in (Kind.CHILD, Kind.FILE_LOCK)
+        return is_exact and any(target.pid in inside for target in node.targets)
+
+    @cached_property
+    def nodes(self) -> dict[int, Node]:
+        """Everything that the starts wait for, nearest first."""
+        return self._explore(self.starts)
+
+    @cached_property
+    def nodes_from_the_top(self) -> dict[int, Node]:
+        """With the parents that wait for the ranks."""
+        launchers = [group.launcher for group in self.unit.groups if group.launcher]
+        return self._explore([*self.unit.roots, *launchers, *self.starts]) | self.nodes
+
+    def _reach(self, pid: int) -> set[Target]:
+        found: set[Target] = set()
+        pending = list(self.nodes[pid].targets)
+        while pending:
+            if (target := pending.pop()) not in found:
+                found.add(target)
+                if target.pid in self.nodes:
+                    pending += self.nodes[target.pid].targets
+        return found
+
+    @cached_property
+    def _reaches(self) -> dict[int, set[Target]]:
+        return {pid: self._reach(pid) for pid in self.nodes}
+
+    @cached_property
+    def cycle(self) -> list[int]:
+        """Processes that wait only for each other."""
+        reaches = self._reaches
+        return [
+            pid
+            for pid, reach in reaches.items()
+            if reach and all(t.pid in reaches and Target(pid) in reaches[t.pid] for t in reach)
+        ]
+
+    @cached_property
+    def ends(self) -> list[Target]:
+        """The culprits: who waits for nobody, or else a cycle."""
+        targets = {target for node in self.nodes.values() for target in node.targets}
+        unseen = [target for target in targets if target.pid not in self.nodes]
+        stuck = [Target(pid) for pid, node in self.nodes.items() if not node.targets]
+        if any(result.names_nobody for result in self.ranks):
+            stuck = [target for target in stuck if target in targets]
+        ends = stuck + unseen + [Target(pid) for pid in self.cycle]
+        stopped = [t for t in ends if t.pid in self.nodes and self.nodes[t.pid].cause == "stopped"]
+        return sorted(stopped or ends, key=self._order)
+
+    def _order(self, target: Target) -> tuple[int, int]:
+        process = self.scene.history.processes.get(target.pid or 0)
+        rank = self.scene.rank(process) if process else target.rank
+        return (1 << 30 if rank is None else rank), process.sample.start if process else 0
+
+    @property
+    def end_nodes(self) -> list[Node]:
+        return [self.nodes[target.pid] for target in self.ends if target.pid in self.nodes]
+
+
+def _telling(node: Node) -> tuple[bool, bool, bool, bool]:
+    is_communication = node.wait is not None and node.wait.kind in COMMUNICATION
+    is_own_code = node.thread is not None and node.thread.user_frame is not None
+    return is_communication, bool(node.targets), node.cause is not None, is_own_code

@@ -1,0 +1,182 @@
+"""What the judge remembers of a job: every process, dead ones too, and when each last did what.
+
+Times are on the job's clock, which stands still while the job or hangwatch is suspended.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from hangwatch.judge import catalogue
+from hangwatch.judge.records import (
+    ProcessHistory,
+    Sighting,
+    ThreadHistory,
+    alike_key,
+    is_housekeeping,
+)
+from hangwatch.judge.step import Step
+from hangwatch.observe.model import (
+    Look,
+    ProcessSample,
+    Snapshot,
+    Stack,
+    ThreadStack,
+)
+
+MAX_REMEMBERED_EXITS = 256
+
+
+class History:
+    def __init__(self, longest_step: float, longest_gap: float) -> None:
+        """No step of the clock is longer than `longest_step`. Two looks more than `longest_gap`
+        apart do not show that a thread stayed in one place."""
+        self.now = 0.0
+        self.root = 0
+        self.stdin: str | None = None
+        self.suspended = False
+        self.processes: dict[int, ProcessHistory] = {}
+        self.job_ancestors: tuple[int, ...] = ()
+        self.outside_ranks: set[int] = set()
+        self._children: dict[int, list[ProcessHistory]] = {}
+        self._longest_step, self._longest_gap = longest_step, longest_gap
+        self._sampled_at: float | None = None
+
+    def clock_at(self, time: float) -> float:
+        """The job's clock at a monotonic time after the last snapshot."""
+        return self.now + min(time - (self._sampled_at or time), self._longest_step)
+
+    def live(self) -> list[ProcessHistory]:
+        return [process for process in self.processes.values() if process.alive]
+
+    def parent(self, process: ProcessHistory) -> ProcessHistory | None:
+        parent = self.processes.get(process.sample.parent)
+        is_older = parent and parent is not process and parent.sample.start <= process.sample.start
+        return parent if is_older else None
+
+    def children(self, process: ProcessHistory) -> list[ProcessHistory]:
+        return self._children.get(process.pid, [])
+
+    def ancestors(self, process: ProcessHistory) -> Iterator[ProcessHistory]:
+        current: ProcessHistory | None = process
+        for _ in self.processes:
+            if current is None or (current := self.parent(current)) is None:
+                return
+            yield current
+
+    def subtree(self, roots: Iterable[ProcessHistory]) -> list[ProcessHistory]:
+        """Parents come before their children. The dead are included."""
+        found: dict[int, ProcessHistory] = {}
+        pending = list(roots)[::-1]
+        while pending:
+            if (process := pending.pop()).pid not in found:
+                found[process.pid] = process
+                pending += self.children(process)[::-1]
+        return list(found.values())
+
+    def add_snapshot(self, snapshot: Snapshot) -> None:
+        is_first = self._sampled_at is None
+        seconds = max(snapshot.time - (self._sampled_at or snapshot.time), 1e-3)
+        self._sampled_at, self.root, self.stdin = snapshot.time, snapshot.root, snapshot.stdin
+        samples = {sample.pid: sample for sample in snapshot.processes}
+        root = samples.get(snapshot.root)
+        self.suspended = root is not None and (root.state == "T" or root.frozen)
+        before = self.now
+        self.now += 1e-6 if self.suspended else min(seconds, self._longest_step)
+        self._record_exits(snapshot, samples)
+        step = Step(self.processes.values(), snapshot, before, self.now, seconds)
+        for sample in sorted(samples.values(), key=lambda sample: (sample.start, sample.pid)):
+            known = self.processes.get(sample.pid)
+            if known is None or known.sample.start != sample.start:
+                self.processes.pop(sample.pid, None)
+                known = self.processes[sample.pid] = ProcessHistory(sample, self.now)
+                step.begin(
+                    known, self.parent(known), is_newborn=not is_first and not sample.outside
+                )
+            else:
+                step.advance(known, sample)
+        self._children = {}
+        for process in self.processes.values():
+            if parent := self.parent(process):
+                self._children.setdefault(parent.pid, []).append(process)
+
+    def _record_exits(self, snapshot: Snapshot, samples: dict[int, ProcessSample]) -> None:
+        for ended in snapshot.exits:
+            if (process := self.processes.get(ended.pid)) and process.alive:
+                process.exit, process.exited_at, process.threads = ended, self.now, {}
+        for process in self.live():
+            if process.pid not in samples:
+                del self.processes[process.pid]
+        dead = [p for p in self.processes.values() if not p.alive]
+        if len(dead) > MAX_REMEMBERED_EXITS:
+            needed = {a.pid for process in self.live() for a in self.ancestors(process)}
+            # Compilers and the like go first: a dead rank is a Python process.
+            dead.sort(key=lambda p: (p.joined_group, p.sample.python, p.exited_at))
+            for process in dead[: len(dead) - MAX_REMEMBERED_EXITS * 3 // 4]:
+                if process.pid not in needed:
+                    del self.processes[process.pid]
+
+    def add_look(self, look: Look) -> None:
+        request, live = look.request, {process.pid: process for process in self.live()}
+        self.job_ancestors = look.job_ancestors
+        self.outside_ranks = (self.outside_ranks & live.keys()) | set(look.outside_ranks)
+        for stack in sorted(look.stacks, key=lambda stack: stack.native):
+            if stack.pid in live:
+                (self._add_native if stack.native else self._add_stack)(live[stack.pid], stack)
+        for pid in live.keys() & request.stacks:
+            live[pid].looked_at = self.now
+        for pid in live.keys() & request.native:
+            live[pid].native_at = self.now
+            for thread in live[pid].threads.values():
+                thread.disturbed = True
+        for trace in look.traces:
+            if trace.pid in live and (traced := live[trace.pid].threads.get(trace.tid)):
+                traced.traces = [*traced.traces[-1:], trace]
+                traced.traced_at, traced.disturbed = self.now, True
+        for pid in live.keys() & request.survey:
+            live[pid].surveyed_at = self.now
+            live[pid].resources = {r.name: r for r in look.resources if r.pid == pid}
+            live[pid].recorder = next((r for r in look.recorders if r.pid == pid), None)
+
+    def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:
+        if stack.error and process.main and process.main.stack and not process.has_moved:
+            return
+        process.stack_error = stack.error
+        stacks = {thread.tid: thread for thread in stack.threads}
+        for tid, thread in process.threads.items():
+            is_continuous = self.now - process.looked_at <= self._longest_gap
+            self._place(
+                thread, stacks.get(tid), is_continuous or thread.woke_at <= process.looked_at
+            )
+        if process.main and process.main.stack and process.main.stack.numbers:
+            process.numbers = process.main.stack.numbers
+
+    def _place(self, thread: ThreadHistory, stack: ThreadStack | None, is_continuous: bool) -> None:
+        thread.stack = stack
+        frames = thread.frames
+        thread.python_match = catalogue.match_python(frames)
+        thread.housekeeping = is_housekeeping(thread)
+        # Frames inside the user's last call come and go while a library polls.
+        outer = thread.shape[frames.index(thread.user_frame) :] if thread.user_frame else None
+        row = thread.python_match[0].name if thread.python_match else None
+        line = (row, outer or (None if row else thread.shape), stack.digest if stack else None)
+        loop = (row, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
+        if not (is_continuous and thread.line and thread.line.place == line):
+            thread.line = Sighting(line, self.now)
+            thread.native = thread.native_match = None
+        if not (is_continuous and thread.loop and thread.loop.place == loop):
+            thread.loop = Sighting(loop, self.now)
+            thread.traces = []
+
+    def _add_native(self, process: ProcessHistory, stack: Stack) -> None:
+        process.native_error = stack.error
+        for native in stack.threads:
+            thread = process.threads.get(native.tid or 0)
+            calls = [frame.function for frame in native.frames if not frame.native]
+            # It may have moved on between the two reads.
+            if thread and calls == [frame.function for frame in thread.frames]:
+                thread.native, thread.native_match = native, catalogue.match_native(native.frames)
+        # One pause serves every process that is blocked in the same way.
+        if (source := process.main) and source.native:
+            for other in self.live():
+                thread = other.main
+                if thread and not thread.native and alike_key(thread) == alike_key(source):
+                    thread.native, thread.native_match = source.native, source.native_match

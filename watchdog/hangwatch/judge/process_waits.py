@@ -1,0 +1,237 @@
+"""Whom a thread's wait points to, for every wait that is not between ranks."""
+
+from dataclasses import dataclass, field
+
+from hangwatch.incident.model import Cause
+from hangwatch.judge import threads
+from hangwatch.judge.catalogue import Kind
+from hangwatch.judge.ranks import is_forkserver, is_infrastructure
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.judge.scene import Scene
+from hangwatch.judge.waits import Wait
+from hangwatch.observe.model import Resource
+
+_WORKER_FILES = ("/pool.py", "/futures/process.py", "/process_executor.py", "/_utils/worker.py")
+_OWN_CAUSES: dict[Kind, Cause] = {
+    Kind.STOPPED: "stopped",
+    Kind.INPUT: "input-wait",
+    Kind.EXIT: "exit-blocked",
+}
+
+
+@dataclass
+class Link:
+    """`beyond` names what is waited for outside the job. With `final`, the search ends at `pids`.
+
+    With `anyone`, any process of the job could end the wait.
+    """
+
+    pids: list[int] = field(default_factory=list)
+    cause: Cause | None = None
+    beyond: str | None = None
+    final: bool = False
+    anyone: bool = False
+
+
+class Linker:
+    def __init__(self, scene: Scene, process: ProcessHistory) -> None:
+        self.scene, self.history, self.process = scene, scene.history, process
+
+    def children(self, parent: ProcessHistory | None = None) -> list[ProcessHistory]:
+        """Dead ones too. A fork server's children belong to who asked for them."""
+        found = []
+        for child in self.history.children(parent or self.process):
+            found += self.children(child) if is_forkserver(child) else [child]
+        return [child for child in found if not is_infrastructure(child)]
+
+    def busy_children(self) -> list[ProcessHistory]:
+        return [c for c in self.children() if c.alive and not self.scene.is_idle(c)]
+
+    def resources(self, names: tuple[str, ...]) -> list[Resource]:
+        return [self.process.resources[name] for name in names if name in self.process.resources]
+
+    def others(self, pids: set[int]) -> list[int]:
+        return sorted(pids - {self.process.pid})
+
+    def casualties(self, candidates: list[ProcessHistory]) -> list[int]:
+        """Those that died badly since the present work began."""
+        live = [candidate.first_seen for candidate in candidates if candidate.alive]
+        since = max(min(live, default=self.process.first_seen), self.process.test_since)
+        dead = [c for c in candidates if c.exit and c.exited_at >= since and c.sample.python]
+        return [c.pid for c in dead if c.exit and c.exit.code != 0]
+
+    def link(self, thread: ThreadHistory, wait: Wait) -> Link:
+        if threads.manages_processes(thread) and thread is not self.process.main:
+            return self.pool(idle_means_lost=False)
+        match wait.kind:
+            case Kind.POOL | Kind.WORKERS:
+                return self.pool(idle_means_lost=True)
+            case Kind.CHILD | Kind.LAUNCHER:
+                return self.child(wait)
+            case Kind.EXIT if wait.row == "exit-children":
+                return Link(self.child(wait).pids, "exit-blocked")
+            case Kind.PIPE:
+                return self.pipe(wait)
+            case Kind.SOCKET | Kind.EVENT_LOOP:
+                return self.socket(wait)
+            case Kind.FILE_LOCK | Kind.LOCK_FILE:
+                return self.file_lock(wait)
+            case Kind.SHARED_LOCK:
+                return self.shared_lock()
+            case Kind.LOCK | Kind.JOIN | Kind.FUTURE:
+                return self.thread_lock(thread, wait)
+            case Kind.POLL | Kind.SLEEP if wait.reads:
+                return self.socket(wait)
+            case Kind.KERNEL:
+                return Link(beyond="the kernel, often a disk or a network file system")
+        below = self.history.subtree([self.process])[1:]
+        stopped = [p.pid for p in below if p.alive and self.scene.kind(p) is Kind.STOPPED]
+        return Link([] if wait.kind in _OWN_CAUSES else stopped, _OWN_CAUSES.get(wait.kind))
+
+    def pool(self, *, idle_means_lost: bool) -> Link:
+        children, busy = self.children(), self.busy_children()
+        workers = [c for c in children if c.alive and _is_pool_worker(c)]
+        if busy := [c for c in busy if c in workers] if workers else busy:
+            return Link([child.pid for child in busy])
+        candidates = [c for c in children if not c.alive] + (workers or children)
+        dead = [c for c in children if c.exit and c.exited_at >= self.process.test_since]
+        latest = sorted((c for c in dead if c.sample.python), key=lambda c: c.exited_at)[-1:]
+        lost = sorted(set(self.casualties(candidates))) or [child.pid for child in latest]
+        is_lost = idle_means_lost and any(map(self.scene.is_idle, children))
+        return Link(lost, "lost-worker") if is_lost or lost else Link()
+
+    def child(self, wait: Wait) -> Link:
+        children = self.history.children(self.process)
+        named = [c for c in children if c.alive and c.sample.inner_pid == wait.child]
+        if not named and any(name.startswith("pipe:") for name in wait.reads):
+            return self.pipe(wait)
+        busy = named or self.busy_children()
+        naps = [child for child in children if child.sample.name == "sleep"]
+        if len(naps) > 1 and all(child in naps for child in busy):
+            return Link()  # A shell's polling loop: this `sleep` is no more to blame than the last.
+        return Link([child.pid for child in busy])
+
+    def pipe(self, wait: Wait) -> Link:
+        names = {name for name in (*wait.reads, *wait.writes) if name != self.history.stdin}
+        holders = {
+            pid for pipe in self.resources(wait.reads) if pipe.name in names for pid in pipe.writers
+        }
+        holders |= {pid for pipe in self.resources(wait.writes) for pid in pipe.readers}
+        if not self.resources(tuple(names)):
+            holders = {p.pid for p in self.history.live() if names.intersection(p.sample.pipes)}
+        known = [
+            self.history.processes[p] for p in self.others(holders) if p in self.history.processes
+        ]
+        if any(map(is_forkserver, known)):
+            return Link([child.pid for child in self.busy_children()])
+        known = [holder for holder in known if not is_infrastructure(holder)]
+        children = self.children()
+        if wait.row == "process-queue" and (lost := self.casualties(children)):
+            return Link(lost, "lost-worker")
+        writer_exited = any(not c.alive and names.intersection(c.sample.pipes) for c in children)
+        own = [
+            holder
+            for holder in known
+            if holder in children and not _is_leftover(self.scene, holder)
+        ]
+        if own and not (
+            writer_exited
+            and wait.reads
+            and wait.kind is Kind.PIPE
+            and wait.row is None
+            and len(names) == 1
+            and all(self.scene.kind(h) is not Kind.PIPE for h in own)
+        ):
+            return Link([h.pid for h in own if not self.scene.is_idle(h)] or [h.pid for h in own])
+        strangers = [pid for pid in self.others(holders) if pid not in self.history.processes]
+        leftovers = own or [holder for holder in known if _is_leftover(self.scene, holder)]
+        if wait.reads and (leftovers or strangers):
+            pids = [holder.pid for holder in leftovers] + strangers
+            tops = [holder.pid for holder in leftovers if holder.sample.parent not in pids]
+            return Link(tops + strangers, "pipe-held", final=True)
+        if known or strangers:
+            return Link([holder.pid for holder in known] + strangers)
+        is_alone = self.process.pid in holders and not self.scene.helpers(self.process)
+        if is_alone and wait.reads and (lost := self.casualties(children)):
+            return Link(lost, "lost-worker")
+        return Link(
+            cause="deadlock" if is_alone and len(names) == 1 and self.process.resources else None
+        )
+
+    def socket(self, wait: Wait) -> Link:
+        found = [
+            r for r in self.resources((*wait.reads, *wait.writes)) if not r.name.startswith("pipe:")
+        ]
+        is_server = any(resource.listening for resource in found)
+        beyond = next((r.address for r in found if r.remote), None)
+        peers = [] if is_server else self.others({pid for r in found for pid in r.writers})
+        if wait.kind is Kind.EVENT_LOOP and any(
+            n.startswith(("pipe:", "anon_inode:[pidfd]")) for n in wait.reads
+        ):
+            peers += [child.pid for child in self.busy_children()]
+        if not peers and (lost := self.casualties(self.children())) and not (is_server or beyond):
+            return (
+                Link(lost, "lost-worker")
+                if wait.kind is Kind.SOCKET
+                and self.process.pid in {p for r in found for p in r.writers}
+                else Link()
+            )
+        return Link(
+            peers, beyond=beyond, anyone=is_server or (not peers and wait.kind is not Kind.SOCKET)
+        )
+
+    def file_lock(self, wait: Wait) -> Link:
+        lock = self.process.resources.get(wait.path or "")
+        if lock is None:
+            return Link(cause="lock-wait", anyone=True)
+        holders = set(lock.lockers)
+        if wait.kind is Kind.LOCK_FILE and not holders:
+            holders = {*lock.readers, *lock.writers}
+        if others := self.others(holders):
+            return Link(others, "lock-wait")
+        if holders:
+            return Link(cause="lock-wait" if self.scene.helpers(self.process) else "deadlock")
+        if wait.kind is Kind.FILE_LOCK:
+            return Link(cause="lock-wait", beyond="a holder that cannot be seen from here")
+        # One that appeared during the job may be held by a process that has closed it.
+        return Link(
+            cause="stale-lock", anyone=lock.age is not None and lock.age < self.scene.now + 60
+        )
+
+    def shared_lock(self) -> Link:
+        parent = self.history.parent(self.process)
+        if parent and is_forkserver(parent):
+            parent = self.history.parent(parent)
+        is_child = (
+            parent and parent.sample.python and self.process.pid not in self.scene.pytest_roles
+        )
+        family = self.children() + ([parent, *self.children(parent)] if parent and is_child else [])
+        waiting = (Kind.SHARED_LOCK, Kind.CHILD, Kind.POOL, Kind.IDLE, Kind.EXIT, Kind.PIPE)
+        stuck = [
+            p.pid
+            for p in family
+            if p.alive and p.sample.python and self.scene.kind(p) not in waiting
+        ]
+        return Link(self.casualties(family) or self.others(set(stuck)), "lock-wait")
+
+    def thread_lock(self, thread: ThreadHistory, wait: Wait) -> Link:
+        is_in_cycle = bool(threads.awaited(self.scene, self.process, thread))
+        is_own_future = wait.kind is Kind.FUTURE and thread is not self.process.main
+        if not (wait.kind is Kind.LOCK or is_in_cycle or is_own_future):
+            return Link()
+        return Link(
+            cause="deadlock" if threads.no_thread_is_left(self.scene, self.process) else "lock-wait"
+        )
+
+
+def _is_pool_worker(process: ProcessHistory) -> bool:
+    frames = process.main.frames if process.main else ()
+    return any(frame.file.endswith(_WORKER_FILES) for frame in frames)
+
+
+def _is_leftover(scene: Scene, process: ProcessHistory) -> bool:
+    """It has outlived whoever started it."""
+    parent = scene.history.parent(process)
+    if process.pid == scene.history.root or process.pid in scene.history.job_ancestors:
+        return False
+    return parent is None or not parent.alive or process.sample.ppid != parent.pid

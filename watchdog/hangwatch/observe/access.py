@@ -1,0 +1,74 @@
+"""Whether stacks will be readable here, and the remedy where not."""
+
+import ctypes
+import errno
+import os
+from typing import NamedTuple
+
+from hangwatch.observe import procfs
+from hangwatch.observe.tools import py_spy_path
+
+_CAP_SYS_PTRACE = 19
+_CONTAINER_REMEDY = "start the container with --cap-add SYS_PTRACE, or allow ptrace in its seccomp or systemd filter"
+
+
+class Obstacle(NamedTuple):
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; to fix it, {self.remedy}"
+
+
+def yama_obstacle(scope: str, may_trace_anything: bool) -> Obstacle | None:
+    """`scope` is the content of /proc/sys/kernel/yama/ptrace_scope."""
+    if scope == "3":
+        return Obstacle(
+            "Yama forbids all tracing (ptrace_scope is 3)",
+            "set kernel.yama.ptrace_scope=0 in /etc/sysctl.d and reboot",
+        )
+    if scope not in ("1", "2") or may_trace_anything:
+        return None
+    allowed = (
+        " except of processes that load hangwatch or its pytest plugin" if scope == "1" else ""
+    )
+    return Obstacle(
+        f"Yama forbids tracing (ptrace_scope is {scope}){allowed}",
+        "run `sudo sysctl kernel.yama.ptrace_scope=0`, or run hangwatch as root",
+    )
+
+
+def _reading_memory_is_filtered() -> bool:
+    """py-spy reads with process_vm_readv, which needs no permission for our own pid."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    failed = libc.process_vm_readv(os.getpid(), None, 0, None, 0, 0) != 0
+    return failed and ctypes.get_errno() in (errno.EPERM, errno.ENOSYS, errno.EACCES)
+
+
+def stack_obstacle(pid: int | None = None) -> Obstacle | None:
+    """What is known without starting py-spy; about `pid` too, if it is given."""
+    if py_spy_path() is None:
+        return Obstacle(
+            "py-spy is not installed beside hangwatch",
+            "run `pip install py-spy` in hangwatch's environment",
+        )
+    capabilities = procfs.number(procfs.read("/proc/self/status"), b"CapEff", base=16)
+    scope = procfs.decode(procfs.read("/proc/sys/kernel/yama/ptrace_scope")).strip()
+    if obstacle := yama_obstacle(scope, bool(capabilities >> _CAP_SYS_PTRACE & 1)):
+        return obstacle
+    if _reading_memory_is_filtered():
+        return Obstacle("a system-call filter forbids reading other processes", _CONTAINER_REMEDY)
+    try:
+        if pid is not None:
+            os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        remedy = "run hangwatch as root or with CAP_SYS_PTRACE (in Docker, --cap-add SYS_PTRACE)"
+        return Obstacle(f"the memory of pid {pid} may not be read", remedy)
+    except OSError:
+        pass
+    return None
+
+
+def tracing_remedy() -> str:
+    obstacle = stack_obstacle()
+    return obstacle.remedy if obstacle else _CONTAINER_REMEDY

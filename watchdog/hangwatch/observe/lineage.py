@@ -1,0 +1,122 @@
+"""Which processes are a job's, and who started each, whatever became of its parent since."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from hangwatch.observe import procfs
+from hangwatch.observe.procfs import Stat
+from hangwatch.observe.table import ProcessTable
+
+# How many refreshes an exited process is kept for, to claim children that it left unseen.
+_REMEMBERED_REFRESHES = 3
+
+
+class Member(NamedTuple):
+    stat: Stat
+    parent: int
+
+
+class Lineage:
+    """A root and its descendants, never ourselves or our tools.
+
+    Where we are a subreaper, `is_the_jobs` tells which of our own children came from the job.
+    """
+
+    def __init__(
+        self, root: Stat, table: ProcessTable, is_the_jobs: Callable[[int], bool] | None = None
+    ) -> None:
+        self.root = root
+        self.table = table
+        self.members = {root.pid: Member(root, root.ppid)}
+        self._own_pid = os.getpid()
+        self._is_the_jobs = is_the_jobs
+        self._considered: dict[int, Stat] = {}
+        self._departed: list[dict[int, Member]] = []
+
+    def adopt(self, stat: Stat, parent: int) -> None:
+        self.members[stat.pid] = Member(stat, parent)
+        self._considered = {}
+
+    def refresh(self) -> list[Stat]:
+        """Update `members`, and return the last that was seen of those that have exited."""
+        listed = self.table.refresh()
+        gone = {}
+        for pid, member in list(self.members.items()):
+            stat = procfs.stat(pid)
+            is_same = stat is not None and stat.start == member.stat.start
+            if stat and is_same:
+                self.members[pid] = Member(stat, member.parent)
+            if not (stat and is_same) or stat.exited:
+                gone[pid] = self.members.pop(pid)
+        self._departed = [gone, *self._departed[: _REMEMBERED_REFRESHES - 1]]
+        if listed is not self._considered:
+            new = [stat for pid, stat in listed.items() if self._considered.get(pid) is not stat]
+            self._considered = listed
+            self._claim(new)
+        return [member.stat for member in gone.values()]
+
+    def _claim(self, candidates: Iterable[Stat]) -> None:
+        known = {
+            pid: m.stat for group in (*self._departed, self.members) for pid, m in group.items()
+        }
+        waiting = sorted(
+            (s for s in candidates if s.start >= self.root.start and s.pid != self._own_pid),
+            key=lambda stat: (stat.start, stat.pid),
+        )
+        # Pids wrap, so within one clock tick a child can sort before its parent.
+        while waiting:
+            unclaimed = []
+            for stat in waiting:
+                if stat.pid in known and known[stat.pid].start == stat.start:
+                    continue
+                if (parent := self._parent_of(stat, known)) is None:
+                    unclaimed.append(stat)
+                    continue
+                known[stat.pid] = stat
+                self.members[stat.pid] = Member(stat, parent)
+            waiting = unclaimed if len(unclaimed) < len(waiting) else []
+
+    def _parent_of(self, stat: Stat, known: dict[int, Stat]) -> int | None:
+        if stat.ppid in self.members and known[stat.ppid].start <= stat.start:
+            return stat.ppid
+        is_handed_to_us = stat.ppid == self._own_pid
+        if is_handed_to_us and not (self._is_the_jobs and self._is_the_jobs(stat.pid)):
+            return None
+        # It lost its parent before we saw it. A session is only ever inherited, and a fork has
+        # the randomised stack address of the process that it was copied from.
+        leader = known.get(stat.session)
+        if leader and leader.session == stat.session and leader.start <= stat.start:
+            if is_handed_to_us or self._own_pid not in procfs.ancestors(stat.pid):
+                return leader.pid
+        elif stat.forked and stat.stack_start and _addresses_are_random():
+            copies = [s for s in known.values() if s.stack_start == stat.stack_start]
+            if any(not copy.forked for copy in copies):
+                return self._likeliest(copies, stat)
+        return stat.ppid if is_handed_to_us else None
+
+    def _likeliest(self, copies: list[Stat], orphan: Stat) -> int:
+        """An orphan's parent has exited; failing that, the original stands in for it."""
+        exited = [c for c in copies if c.pid not in self.members and c.start <= orphan.start]
+        by_age = sorted(exited or copies, key=lambda copy: copy.start)
+        return by_age[-1 if exited else 0].pid
+
+    def below(self, pids: Collection[int]) -> set[int]:
+        """The live members among `pids` and their descendants, through exited parents too."""
+        parents = {
+            pid: m.parent for group in (*self._departed, self.members) for pid, m in group.items()
+        }
+        children: dict[int, list[int]] = {}
+        for pid, parent in parents.items():
+            children.setdefault(parent, []).append(pid)
+        found, pending = set(pids), list(pids)
+        while pending:
+            new = set(children.get(pending.pop(), ())) - found
+            found |= new
+            pending += new
+        return found & self.members.keys()
+
+
+def _addresses_are_random() -> bool:
+    disabled_for_us = int(procfs.read("/proc/self/personality") or b"0", 16) & 0x40000
+    return not disabled_for_us and procfs.read("/proc/sys/kernel/randomize_va_space")[:1] in b"12"

@@ -1,0 +1,218 @@
+"""Observations: a cheap `Snapshot` of counters, and a closer `Look` at a few processes."""
+
+from typing import Literal
+
+import msgspec
+
+from hangwatch.incident.model import Frame, Gpu
+from hangwatch.observe.inside_model import GroupRecord, Heartbeat
+
+Call = Literal[
+    "futex", "read", "write", "poll", "sleep", "wait", "flock", "accept", "connect", "open",
+    "pause", "other",
+]  # fmt: skip
+Futex = Literal["private", "mutex", "shared"]
+Library = Literal["torch", "gpu"]
+
+
+class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Plain, immutable and serialisable."""
+
+
+class Blocked(Observation, frozen=True, kw_only=True):
+    """The system call that a thread sleeps in.
+
+    `timeout` is the time left if `absolute`, else the whole time asked for. It is None for a
+    call that has none and, if `timeout_known` is false, where it could not be read. `reads` and
+    `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`.
+    """
+
+    call: Call
+    timeout: float | None = None
+    absolute: bool = False
+    timeout_known: bool = True
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    child: int | None = None
+    futex: Futex | None = None
+    path: str | None = None
+
+
+class ThreadSample(Observation, frozen=True, kw_only=True):
+    """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches."""
+
+    tid: int
+    name: str
+    state: str
+    inner_tid: int = 0
+    run_ns: int = 0
+    queued_ns: int = 0
+    sleeps: int = 0
+    read_bytes: int = 0
+    read_calls: int = 0
+    written_bytes: int = 0
+    write_calls: int = 0
+    blocked: Blocked | None = None
+
+
+class ProcessSample(Observation, frozen=True, kw_only=True):
+    """One live process.
+
+    `parent` is who started it, as far as is known; `ppid` is whose child it is now. `inner_pid`
+    is its number in its own PID namespace. `net_bytes` counts TCP traffic with other processes.
+    `variables` holds only the few that hangwatch knows by name.
+    """
+
+    pid: int
+    start: int
+    ppid: int
+    parent: int
+    name: str
+    state: str
+    argv: tuple[str, ...] = ()
+    uid: int = 0
+    inner_pid: int = 0
+    forked: bool = False
+    python: bool = False
+    libraries: tuple[Library, ...] = ()
+    variables: dict[str, str] = {}
+    threads: tuple[ThreadSample, ...] = ()
+    cpu_ns: int = 0
+    children_cpu_ns: int = 0
+    children_faults: int = 0
+    major_faults: int = 0
+    written_bytes: int = 0
+    net_bytes: int = 0
+    memory_bytes: int = 0
+    pipes: tuple[str, ...] = ()
+    traced: bool = False
+    frozen: bool = False
+    catches_alarm: bool = False
+    outside: bool = False
+    heartbeat: Heartbeat | None = None
+    gpus: tuple[Gpu, ...] = ()
+
+
+class Exit(Observation, frozen=True, kw_only=True):
+    """`code` is negative for a signal, and None where the kernel does not tell."""
+
+    pid: int
+    code: int | None = None
+    last_error: str | None = None
+
+
+class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
+    """A job at `time` (monotonic seconds). `stdin` is the target of the job's standard input."""
+
+    time: float
+    root: int
+    stdin: str | None = None
+    processes: tuple[ProcessSample, ...] = ()
+    exits: tuple[Exit, ...] = ()
+
+
+class Number(Observation, frozen=True, kw_only=True):
+    """A small integer in a local variable, which may be a rank or a world size."""
+
+    function: str
+    name: str
+    value: int
+    user: bool = False
+
+
+class ThreadStack(Observation, frozen=True, kw_only=True):
+    """A Python thread, innermost frame first.
+
+    `digest` changes with the locals of user code, which are not kept. `timeout` is the value of
+    the innermost `timedelta` named timeout; `joins` is the thread that this one is joining,
+    and `feeders` are threads that refer to what it waits on.
+    """
+
+    tid: int | None
+    name: str | None
+    frames: tuple[Frame, ...]
+    digest: int = 0
+    numbers: tuple[Number, ...] = ()
+    timeout: float | None = None
+    daemon: bool | None = None
+    joins: int | None = None
+    feeders: tuple[int, ...] = ()
+
+
+class Stack(Observation, frozen=True, kw_only=True):
+    pid: int
+    native: bool = False
+    threads: tuple[ThreadStack, ...] = ()
+    error: str | None = None
+
+
+class Probe(Observation, frozen=True, kw_only=True):
+    """Something that a polling thread tried: a path, a lock, an address or a child's exit."""
+
+    kind: Literal["path", "lock", "address", "child"]
+    target: str
+    succeeded: bool
+    count: int = 1
+
+
+class Trace(Observation, frozen=True, kw_only=True):
+    """A few turns of a thread's polling loop. `streamed_bytes` came from files already open."""
+
+    pid: int
+    tid: int
+    probes: tuple[Probe, ...] = ()
+    socket_bytes: int = 0
+    streamed_bytes: int = 0
+
+
+class Resource(Observation, frozen=True, kw_only=True):
+    """Who else has a pipe, socket or file that process `pid` waits on.
+
+    A socket's peers are both `readers` and `writers`. `lockers` hold a kernel lock on the file,
+    or are named inside it. `age` is the time since the file changed, None if it does not exist.
+    """
+
+    pid: int
+    name: str
+    readers: tuple[int, ...] = ()
+    writers: tuple[int, ...] = ()
+    lockers: tuple[int, ...] = ()
+    age: float | None = None
+    address: str | None = None
+    listening: bool = False
+    remote: bool = False
+
+
+class Recorder(Observation, frozen=True, kw_only=True):
+    pid: int
+    groups: tuple[GroupRecord, ...] = ()
+    error: str | None = None
+
+
+class Request(Observation, frozen=True, kw_only=True):
+    """What the judge wants looked at. `native` and `traces` pause their targets; the rest do not.
+
+    `survey` asks who holds what these processes wait on, and `absent_peers` for ranks on this
+    machine, outside the job, that share these ranks' rendezvous.
+    """
+
+    stacks: tuple[int, ...] = ()
+    native: tuple[int, ...] = ()
+    traces: tuple[tuple[int, int], ...] = ()
+    survey: tuple[int, ...] = ()
+    absent_peers: tuple[int, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.stacks or self.native or self.traces or self.survey)
+
+
+class Look(Observation, frozen=True, kw_only=True, tag=True):
+    """The answer to a `Request`."""
+
+    request: Request
+    stacks: tuple[Stack, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    resources: tuple[Resource, ...] = ()
+    recorders: tuple[Recorder, ...] = ()
+    outside_ranks: tuple[int, ...] = ()
+    job_ancestors: tuple[int, ...] = ()

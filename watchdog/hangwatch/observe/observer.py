@@ -1,0 +1,209 @@
+"""Observes one job: snapshots of its counters, and closer looks on request."""
+
+import functools
+import os
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from hangwatch.errors import HangwatchError
+from hangwatch.observe import gpu, procfs, sockets
+from hangwatch.observe.flight_recorder import read_recorder
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.model import (
+    Exit,
+    Look,
+    ProcessSample,
+    Recorder,
+    Request,
+    Resource,
+    Snapshot,
+    Trace,
+)
+from hangwatch.observe.origin import TEST_VARIABLE, Origin
+from hangwatch.observe.polling import trace_thread
+from hangwatch.observe.process import ProcessReader
+from hangwatch.observe.stacks import read_stack
+from hangwatch.observe.survey import Survey
+from hangwatch.observe.variables import current_variables
+
+STACK_DEADLINE = 5.0
+NATIVE_DEADLINE = 15.0
+RECORDER_DEADLINE = 2.0
+MAX_GUESTS = 64
+_PARALLEL_LOOKS = max(4, min(2 * len(os.sched_getaffinity(0)), 32))
+
+
+class Observer:
+    def __init__(self, lineage: Lineage, origin: Origin) -> None:
+        self.lineage, self.origin = lineage, origin
+        self.readers: dict[int, ProcessReader] = {}
+        self._table = lineage.table
+        self._stdin, self._ancestors = origin.stdin, origin.ancestors
+        self._guests: dict[int, Lineage] = {}
+        self._exits: list[Exit] = []
+        self._traces: dict[int, list[Trace]] = {}
+
+    def refresh(self) -> None:
+        """Bring the lineage up to date. Exits are kept for the next snapshot."""
+        for lineage in (self.lineage, *self._guests.values()):
+            for stat in lineage.refresh():
+                if stat.pid in self.readers and self.readers[stat.pid].start == stat.start:
+                    reader = self.readers.pop(stat.pid)
+                    self._exits.append(reader.read_exit(stat))
+                    self._traces.pop(stat.pid, None)
+                    reader.close()
+
+    def snapshot(self, guests: Collection[int] = ()) -> Snapshot:
+        """`guests` are processes outside the job to sample too, with their descendants."""
+        self._invite(guests)
+        self.refresh()
+        members = dict(self.lineage.members)
+        for pid, lineage in self._guests.items():
+            # An ancestor's other descendants have nothing to do with the job.
+            visiting = [pid] if pid in self._ancestors else list(lineage.members)[:MAX_GUESTS]
+            members = {p: lineage.members[p] for p in visiting if p in lineage.members} | members
+        for pid in self.readers.keys() - members.keys():
+            self.readers.pop(pid).close()
+        tcp = functools.cache(sockets.tcp_counters)
+        gpus = functools.cache(gpu.gpus_by_pid)
+        samples = []
+        for pid, (stat, parent) in members.items():
+            if pid not in self.readers:
+                self.readers[pid] = ProcessReader(stat, is_root=pid == self.lineage.root.pid)
+            sample = self.readers[pid].sample(stat, parent, tcp)
+            samples.append(
+                msgspec.structs.replace(
+                    sample,
+                    parent=parent,
+                    variables={
+                        name: value
+                        for name, value in sample.variables.items()
+                        if (name, value) != (TEST_VARIABLE, self.origin.outer_test)
+                    },
+                    outside=pid not in self.lineage.members,
+                    frozen=pid == self.lineage.root.pid and procfs.is_frozen(pid),
+                    gpus=gpus().get(pid, ()) if "gpu" in sample.libraries else (),
+                )
+            )
+        exits, self._exits = tuple(self._exits), []
+        return Snapshot(
+            time=time.monotonic(),
+            root=self.lineage.root.pid,
+            stdin=self._stdin,
+            processes=tuple(samples),
+            exits=exits,
+        )
+
+    def _invite(self, guests: Collection[int]) -> None:
+        wanted = sorted(set(guests) - self.lineage.members.keys())[:MAX_GUESTS]
+        self._guests = {pid: self._guests[pid] for pid in wanted if pid in self._guests}
+        for pid in wanted:
+            if pid not in self._guests and (stat := procfs.stat(pid)):
+                self._guests[pid] = Lineage(stat, self._table)
+
+    def _samples(self, pids: Collection[int]) -> list[ProcessSample]:
+        return [s for pid in pids if pid in self.readers and (s := self.readers[pid].last)]
+
+    def look(self, request: Request, deadline: float | None = None) -> Look:
+        """`deadline` shortens the time allowed for each stack."""
+        surveyed = self._samples(request.survey)
+        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
+            stacks = [
+                pool.submit(
+                    read_stack, sample, native=native, deadline=min(limit, deadline or limit)
+                )
+                for pids, native, limit in (
+                    (request.native, True, NATIVE_DEADLINE),
+                    (request.stacks, False, STACK_DEADLINE),
+                )
+                for sample in self._samples(pids)
+            ]
+            traces = [pool.submit(trace_thread, *target) for target in request.traces]
+            recorders = list(pool.map(_read_recorder, surveyed))
+        for trace in (future.result() for future in traces):
+            others = [t for t in self._traces.get(trace.pid, ()) if t.tid != trace.tid]
+            self._traces[trace.pid] = [*others[-7:], trace]
+        survey = Survey(self._table.refresh())
+        resources = [r for sample in surveyed for r in self._resources(sample, survey)]
+        self._adopt_pipe_holders(resources)
+        return Look(
+            request=request,
+            stacks=tuple(future.result() for future in stacks),
+            traces=tuple(future.result() for future in traces),
+            resources=tuple(resources),
+            recorders=tuple(filter(None, recorders)),
+            outside_ranks=self._find_outside_ranks(request.absent_peers),
+            job_ancestors=self._ancestors,
+        )
+
+    def _resources(self, sample: ProcessSample, survey: Survey) -> Iterator[Resource]:
+        names: set[str] = set()
+        for blocked in (thread.blocked for thread in sample.threads if thread.blocked):
+            names.update(blocked.reads, blocked.writes, filter(None, [blocked.path]))
+        for probe in (p for trace in self._traces.get(sample.pid, ()) for p in trace.probes):
+            if probe.kind == "address":
+                yield survey.address(sample.pid, probe.target)
+            else:
+                names.add(probe.target)
+        for name in sorted(names):
+            if name.startswith(("pipe:", "socket:", "/")):
+                yield survey.resource(sample.pid, name)
+
+    def _adopt_pipe_holders(self, resources: list[Resource]) -> None:
+        """A daemon can leave the tree unseen, but not without the job's pipe in its hand."""
+        root, members = self.lineage.root, self.lineage.members
+        for pipe in resources:
+            if not pipe.name.startswith("pipe:") or pipe.name == self._stdin:
+                continue
+            outsiders = [procfs.stat(p) for p in {*pipe.readers, *pipe.writers} - members.keys()]
+            is_the_jobs = pipe.pid in members and set(pipe.readers) & members.keys()
+            if not is_the_jobs or any(s and s.start < root.start for s in outsiders):
+                continue
+            for stat in filter(None, outsiders):
+                is_kin = _user_and_cgroup(stat.pid) == _user_and_cgroup(pipe.pid)
+                if stat.pid in pipe.writers and stat.pid not in self._ancestors and is_kin:
+                    self.lineage.adopt(stat, pipe.pid)
+
+    def _find_outside_ranks(self, peers: Collection[int]) -> tuple[int, ...]:
+        """Ranks started from another shell, or under another `hangwatch run`."""
+        wanted = {_rendezvous(s.uid, s.variables) for s in self._samples(peers)} - {None}
+        found = []
+        for pid, stat in self._table.refresh().items() if wanted else ():
+            if pid in self.lineage.members or pid in self._ancestors or not stat.memory_bytes:
+                continue
+            uid = procfs.number(procfs.read(f"/proc/{pid}/status"), b"Uid")
+            if any(key and key[0] == uid for key in wanted):
+                variables = current_variables(pid)
+                same_network = procfs.link(f"/proc/{pid}/ns/net") == procfs.link(
+                    f"/proc/{next(iter(peers))}/ns/net"
+                )
+                if same_network and "RANK" in variables and _rendezvous(uid, variables) in wanted:
+                    found.append(pid)
+        return tuple(found)
+
+    def close(self) -> None:
+        while self.readers:
+            self.readers.popitem()[1].close()
+
+
+def _rendezvous(uid: int, variables: dict[str, str]) -> tuple[int, str, str | None] | None:
+    port = variables.get("MASTER_PORT")
+    return (uid, port, variables.get("WORLD_SIZE")) if port else None
+
+
+def _user_and_cgroup(pid: int) -> tuple[bytes, bytes]:
+    status = procfs.read(f"/proc/{pid}/status")
+    return procfs.field(status, b"Uid"), procfs.read(f"/proc/{pid}/cgroup")
+
+
+def _read_recorder(sample: ProcessSample) -> Recorder | None:
+    own = sample.heartbeat.recorder_socket if sample.heartbeat else None
+    if not (path := own or sample.variables.get("TORCH_WORKER_SERVER_SOCKET")):
+        return None
+    try:
+        return Recorder(pid=sample.pid, groups=read_recorder(sample.pid, path, RECORDER_DEADLINE))
+    except HangwatchError as error:
+        return Recorder(pid=sample.pid, error=str(error))

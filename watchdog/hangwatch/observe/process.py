@@ -1,0 +1,232 @@
+"""Samples one process over its life, reading again only what can have changed."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from hangwatch.observe import jobfiles, procfs, sockets
+from hangwatch.observe.channel import CHANNEL_LINK, Channel
+from hangwatch.observe.inside_model import Heartbeat
+from hangwatch.observe.mappings import Mappings, read_mappings
+from hangwatch.observe.memory import Memory
+from hangwatch.observe.model import Exit, ProcessSample, ThreadSample
+from hangwatch.observe.procfs import Stat
+from hangwatch.observe.syscalls import read_blocked
+from hangwatch.observe.variables import LiveVariables, variables_at_exec
+from hangwatch.triage.last_error import last_error
+
+MAX_THREADS = 8192
+_ERROR_TAIL_BYTES = 1 << 16
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+
+TcpCounters = Callable[[], dict[str, sockets.TcpSocket] | None]
+
+
+def _aged(thread: ThreadSample, seconds: float) -> ThreadSample:
+    """The same sleep, with less of it left."""
+    blocked = thread.blocked
+    if blocked is None or not blocked.absolute or blocked.timeout is None:
+        return thread
+    left = msgspec.structs.replace(blocked, timeout=max(blocked.timeout - seconds, 0))
+    return msgspec.structs.replace(thread, blocked=left)
+
+
+class ProcessReader:
+    def __init__(self, stat: Stat, *, is_root: bool = False) -> None:
+        self.pid, self.start, self._is_root = stat.pid, stat.start, is_root
+        self.last: ProcessSample | None = None
+        self.channel: Channel | None = None
+        self._sampled_at = 0.0
+        self._cpu_ns: int | None = None
+        self._image: tuple[int, bytes] | None = None
+        self._mappings = Mappings()
+        self._variables = LiveVariables()
+        self._schedules: dict[int, bytes] = {}
+        self._socket_bytes: dict[str, int] = {}
+        self._net_bytes = 0
+        self._pidfd: int | None = None
+        self._stderr: int | None = None
+        self._stderr_identity: str | None = None
+        self._stderr_start = 0
+
+    def sample(self, stat: Stat, parent: int, tcp: TcpCounters) -> ProcessSample:
+        now, cpu_ns, last = time.monotonic(), procfs.cpu_ns(self.pid), self.last
+        elapsed, self._sampled_at = now - self._sampled_at, now
+        is_asleep = last is not None and all(thread.state == "S" for thread in last.threads)
+        if last and is_asleep and cpu_ns == self._cpu_ns and stat.state == "S":
+            threads = tuple(_aged(thread, elapsed) for thread in last.threads)
+            sample = msgspec.structs.replace(last, ppid=stat.ppid, threads=threads)
+        else:
+            sample = self._read(stat, parent, tcp, elapsed)
+        self._cpu_ns, self.last = cpu_ns, sample
+        return sample
+
+    def _read(self, stat: Stat, parent: int, tcp: TcpCounters, elapsed: float) -> ProcessSample:
+        status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
+        image = (stat.stack_start, procfs.field(status, b"VmLib"))
+        if image != self._image and image[1]:
+            self._image, self._mappings = image, read_mappings(self.pid, stat.name)
+        with Memory(self.pid) as memory:
+            variables = self._read_variables(memory)
+            threads = self._read_threads(memory, elapsed)
+        descriptors = procfs.descriptors(self.pid)
+        if self._mappings.python or self._is_root:
+            self._follow(descriptors)
+        # A process that is exiting has lost its memory, and with it these two.
+        argv = procfs.argv(self.pid) or (self.last.argv if self.last else ())
+        if not image[1] and self.last:
+            variables = self.last.variables
+        return ProcessSample(
+            pid=self.pid,
+            start=stat.start,
+            ppid=stat.ppid,
+            parent=parent,
+            name=stat.name,
+            state=stat.state,
+            argv=argv,
+            uid=procfs.number(status, b"Uid"),
+            inner_pid=procfs.number(status, b"NSpid", -1) or self.pid,
+            forked=stat.forked,
+            python=self._mappings.python,
+            libraries=self._mappings.libraries,
+            variables=variables,
+            threads=threads,
+            cpu_ns=procfs.cpu_ns(self.pid) or 0,
+            children_cpu_ns=stat.children_cpu_ns,
+            children_faults=stat.children_faults,
+            major_faults=stat.major_faults,
+            written_bytes=procfs.number(procfs.read(f"/proc/{self.pid}/io"), b"wchar"),
+            net_bytes=self._count_traffic(descriptors, tcp),
+            memory_bytes=stat.memory_bytes,
+            pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
+            traced=procfs.number(status, b"TracerPid") != 0,
+            catches_alarm=bool(procfs.number(status, b"SigCgt", base=16) >> signal.SIGALRM - 1 & 1),
+            heartbeat=self._read_heartbeat(descriptors),
+        )
+
+    def _read_variables(self, memory: Memory) -> dict[str, str]:
+        address = self._mappings.environ_address
+        live = self._variables.read(memory, address) if address else None
+        if live is not None:
+            return live
+        return variables_at_exec(self.pid) or (self.last.variables if self.last else {})
+
+    def _read_threads(self, memory: Memory, elapsed: float) -> tuple[ThreadSample, ...]:
+        before = {thread.tid: thread for thread in self.last.threads} if self.last else {}
+        threads, schedules = [], {}
+        for tid in procfs.numbered_entries(f"/proc/{self.pid}/task")[:MAX_THREADS]:
+            schedule = schedules[tid] = procfs.read(f"/proc/{self.pid}/task/{tid}/schedstat")
+            old = before.get(tid)
+            is_unchanged = schedule == self._schedules.get(tid) and schedule.strip(b"0 \n")
+            if old and old.state == "S" and is_unchanged and tid != self.pid:
+                threads.append(_aged(old, elapsed))
+            elif thread := self._read_thread(tid, schedule, memory):
+                threads.append(thread)
+        self._schedules = schedules
+        return tuple(threads)
+
+    def _read_thread(self, tid: int, schedule: bytes, memory: Memory) -> ThreadSample | None:
+        task = f"/proc/{self.pid}/task/{tid}"
+        status, io = procfs.read(f"{task}/status", 1 << 14), procfs.read(f"{task}/io")
+        state = procfs.decode(procfs.field(status, b"State")[:1])
+        if state in "ZX":
+            return None
+        run_ns, queued_ns = map(int, schedule.split()[:2] or (0, 0))
+        return ThreadSample(
+            tid=tid,
+            name=procfs.decode(procfs.field(status, b"Name")),
+            state=state,
+            inner_tid=procfs.number(status, b"NSpid", -1) or tid,
+            run_ns=run_ns or _coarse_cpu_ns(task),
+            queued_ns=queued_ns,
+            sleeps=procfs.number(status, b"voluntary_ctxt_switches"),
+            read_bytes=procfs.number(io, b"rchar"),
+            read_calls=procfs.number(io, b"syscr"),
+            written_bytes=procfs.number(io, b"wchar"),
+            write_calls=procfs.number(io, b"syscw"),
+            blocked=read_blocked(self.pid, tid, memory) if state in "SD" else None,
+        )
+
+    def _count_traffic(self, descriptors: dict[int, str], tcp: TcpCounters) -> int:
+        names = {target for target in descriptors.values() if target.startswith("socket:")}
+        if not names:
+            return self._net_bytes
+        is_our_network = procfs.link(f"/proc/{self.pid}/ns/net") == procfs.link("/proc/self/ns/net")
+        if (table := tcp() if is_our_network else None) is None:
+            counts = {"namespace": sockets.interface_bytes(self.pid)}
+            self._socket_bytes.setdefault("namespace", counts["namespace"])
+        else:
+            own = {name: table[name] for name in names & table.keys()}
+            ends = {(s.local, s.remote) for s in own.values()}
+            counts = {n: s.moved_bytes for n, s in own.items() if (s.remote, s.local) not in ends}
+        self._net_bytes += sum(max(c - self._socket_bytes.get(n, 0), 0) for n, c in counts.items())
+        self._socket_bytes = counts
+        return self._net_bytes
+
+    def _follow(self, descriptors: dict[int, str]) -> None:
+        """Open what has to be open before the process dies."""
+        if self._pidfd is None:
+            with contextlib.suppress(OSError):
+                self._pidfd = os.pidfd_open(self.pid)
+        if descriptors and descriptors.get(2) != self._stderr_identity:
+            if self._stderr is not None:
+                os.close(self._stderr)
+            self._stderr = jobfiles.open_descriptor(self.pid, 2)
+            self._stderr_identity = descriptors.get(2)
+            self._stderr_start = os.fstat(self._stderr).st_size if self._stderr is not None else 0
+
+    def _read_heartbeat(self, descriptors: dict[int, str]) -> Heartbeat | None:
+        if self.channel and (heartbeat := self.channel.read()):
+            return heartbeat
+        if not descriptors:  # It is exiting; what it last said still describes it.
+            return self.last.heartbeat if self.last else None
+        for fd in [fd for fd, target in descriptors.items() if target == CHANNEL_LINK][:4]:
+            if channel := Channel.open(self.pid, fd):
+                if self.channel:
+                    self.channel.close()
+                self.channel = channel
+                return channel.read()
+        return None
+
+    def _wait_status(self, last_seen: Stat) -> int | None:
+        if last_seen.exited:
+            return last_seen.wait_status
+        if self._pidfd is None:
+            return None
+        info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
+        try:
+            fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, info)
+        except OSError:  # Before Linux 6.15 the status is gone once the parent has taken it.
+            return None
+        mask, status = struct.unpack("Q52xi", info)
+        return int(status) if mask & _PIDFD_INFO_EXIT else None
+
+    def read_exit(self, last_seen: Stat) -> Exit:
+        status = self._wait_status(last_seen)
+        code = None if status is None else -(status & 0x7F) or status >> 8 & 0xFF
+        error = None
+        if self._stderr is not None and code != 0:
+            error = last_error(
+                jobfiles.read_tail(self._stderr, _ERROR_TAIL_BYTES, self._stderr_start)
+            )
+        return Exit(pid=self.pid, code=code, last_error=error)
+
+    def close(self) -> None:
+        for fd in (self._pidfd, self._stderr):
+            if fd is not None:
+                os.close(fd)
+        if self.channel:
+            self.channel.close()
+        self._pidfd = self._stderr = self.channel = None
+
+
+def _coarse_cpu_ns(task: str) -> int:
+    """For kernels built without scheduler statistics."""
+    fields = procfs.read(f"{task}/stat").rpartition(b") ")[2].split()
+    return sum(map(int, fields[11:13])) * procfs.TICK_NS

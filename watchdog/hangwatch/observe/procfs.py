@@ -1,0 +1,165 @@
+"""Plain /proc reads. Any process may vanish between two of them, so none raises for that."""
+
+import os
+import time
+from typing import NamedTuple
+
+TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+MAX_COMMAND_BYTES = 16_384
+MAX_DESCRIPTORS = 4096
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that we use. `start` is in clock ticks since boot."""
+
+    pid: int
+    name: str
+    state: str
+    ppid: int
+    group: int
+    session: int
+    forked: bool
+    children_faults: int
+    major_faults: int
+    children_cpu_ns: int
+    thread_count: int
+    start: int
+    memory_bytes: int
+    stack_start: int
+    wait_status: int
+
+    @property
+    def exited(self) -> bool:
+        # A zombie whose other threads still run is a live process.
+        return self.state in "ZX" and self.thread_count <= 1
+
+
+def read(path: str, limit: int = 4096) -> bytes:
+    """Up to `limit` bytes; none if the file is gone or forbidden."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+    try:
+        chunks = [os.read(fd, min(limit, 1 << 16))]
+        # Long files come a page at a time.
+        while limit > 4096 and chunks[-1] and (limit := limit - len(chunks[-1])) > 0:
+            chunks.append(os.read(fd, min(limit, 1 << 16)))
+        return b"".join(chunks)
+    except OSError:
+        return b""
+    finally:
+        os.close(fd)
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
+
+
+def link(path: str) -> str | None:
+    try:
+        return decode(os.readlink(os.fsencode(path)))
+    except OSError:
+        return None
+
+
+def numbered_entries(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+
+
+def parse_stat(data: bytes) -> Stat | None:
+    # The name may hold anything, parentheses and newlines included.
+    head, _, tail = data.rpartition(b") ")
+    pid, _, name = head.partition(b" (")
+    fields = tail.split()
+    try:
+        return Stat(
+            pid=int(pid),
+            name=decode(name),
+            state=decode(fields[0]),
+            ppid=int(fields[1]),
+            group=int(fields[2]),
+            session=int(fields[3]),
+            forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+            children_faults=int(fields[8]),
+            major_faults=int(fields[9]),
+            children_cpu_ns=(int(fields[13]) + int(fields[14])) * TICK_NS,
+            thread_count=int(fields[17]),
+            start=int(fields[19]),
+            memory_bytes=int(fields[21]) * PAGE_BYTES,
+            stack_start=int(fields[25]),
+            wait_status=int(fields[49]),
+        )
+    except (ValueError, IndexError):
+        return None
+
+
+def stat(pid: int) -> Stat | None:
+    return parse_stat(read(f"/proc/{pid}/stat"))
+
+
+def is_running(pid: int, start: int) -> bool:
+    found = stat(pid)
+    return found is not None and found.start == start and not found.exited
+
+
+def field(data: bytes, name: bytes) -> bytes:
+    """The value on the `name:` line of a file like status, io or fdinfo."""
+    _, found, rest = (b"\n" + data).partition(b"\n" + name + b":")
+    return rest.partition(b"\n")[0].strip() if found else b""
+
+
+def number(data: bytes, name: bytes, position: int = 0, base: int = 10) -> int:
+    try:
+        return int(field(data, name).split()[position], base)
+    except (ValueError, IndexError):
+        return 0
+
+
+def argv(pid: int) -> tuple[str, ...]:
+    data = read(f"/proc/{pid}/cmdline", MAX_COMMAND_BYTES).rstrip(b"\0")
+    return tuple(decode(data).split("\0")) if data else ()
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    fds = numbered_entries(f"/proc/{pid}/fd")[:MAX_DESCRIPTORS]
+    return {fd: target for fd in fds if (target := link(f"/proc/{pid}/fd/{fd}"))}
+
+
+def cpu_ns(pid: int) -> int | None:
+    """The CPU time of all of a process's threads, exact, in one system call."""
+    try:
+        return time.clock_gettime_ns((~pid << 3) | 2)
+    except OSError:
+        return None
+
+
+def ancestors(pid: int) -> list[int]:
+    """Nearest first."""
+    found: list[int] = []
+    while (current := stat(pid)) and current.ppid and current.ppid not in found:
+        found.append(pid := current.ppid)
+    return found
+
+
+def age_seconds(start: int) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - start * TICK_NS / 1e9
+
+
+def is_frozen(pid: int) -> bool:
+    """Whether a cgroup freezer holds the process, as `docker pause` and Slurm's suspend do."""
+    for line in decode(read(f"/proc/{pid}/cgroup")).splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if "freezer" in controllers:
+            if read(f"/sys/fs/cgroup/freezer{path}/freezer.state").startswith(b"F"):
+                return True
+        elif not controllers:
+            for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+                if b"frozen 1" in read(f"{mount}{path}/cgroup.events"):
+                    return True
+    return False

@@ -1,0 +1,55 @@
+"""Whether one thread's code may be what another waits for, going by the names in their source.
+
+A worker that will set the main thread's event and a background logger look alike from outside.
+"""
+
+import re
+from collections.abc import Sequence
+
+_RECEIVER = re.compile(rb"(\w+)\.(?:wait|wait_for|get|acquire|is_set|empty|qsize|done)\(")
+_FLAG = re.compile(rb"^\s*while (?:not )?(?:len\()?(?:\w+\.)*(?!True\b)(\w+)\s*[:<>=!)\[]")
+_DEFINITION = re.compile(rb"\s*(?:async )?def ")
+_REACH = 200
+_ANY_THREAD = b"is_alive"
+
+
+def _indent(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _enclosing(lines: Sequence[bytes], number: int) -> list[int]:
+    """The indexes of line `number` and of the blocks around it, up to its function's `def`."""
+    if not 0 < number <= len(lines):
+        return []
+    found = [number - 1]
+    for index in range(number - 2, max(number - _REACH, -1), -1):
+        if _DEFINITION.match(lines[found[-1]]):
+            break
+        if lines[index].strip() and _indent(lines[index]) < _indent(lines[found[-1]]):
+            found.append(index)
+    return found
+
+
+def awaited_names(lines: Sequence[bytes], number: int) -> set[bytes]:
+    """`done` for a line `done.wait()`, or for one inside `while not done:`."""
+    names: set[bytes] = set()
+    for line in (lines[index][:500] for index in _enclosing(lines, number)):
+        names.update(_RECEIVER.findall(line), _FLAG.findall(line))
+        if _ANY_THREAD in line:
+            names.add(_ANY_THREAD)
+    return names
+
+
+def function_mentions(lines: Sequence[bytes], number: int, names: set[bytes]) -> bool:
+    if _ANY_THREAD in names:
+        return True
+    if not names or not (blocks := _enclosing(lines, number)):
+        return False
+    start = blocks[-1]
+    for index in range(start, min(start + 2 * _REACH, len(lines))):
+        line = lines[index][:500]
+        if index >= number and line.strip() and _indent(line) <= _indent(lines[start]):
+            break
+        if names.intersection(re.findall(rb"\w+", line)):
+            return True
+    return False

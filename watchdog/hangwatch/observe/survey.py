@@ -1,0 +1,136 @@
+"""Who else on the machine holds the pipes, sockets and files that a process waits on."""
+
+import functools
+import ipaddress
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from hangwatch.observe import jobfiles, procfs, sockets
+from hangwatch.observe.model import Resource
+
+_PID_IN_LOCK_FILE = re.compile(rb"\s*(\d{1,7})\b")
+
+
+class Survey:
+    """One pass over every descriptor on the machine, made when it is first needed."""
+
+    def __init__(self, pids: Iterable[int]) -> None:
+        self._pids = [pid for pid in pids if pid != os.getpid()]
+        self._tcp = functools.cache(sockets.tcp_sockets)
+
+    @functools.cached_property
+    def _holders(self) -> dict[str, list[tuple[int, int]]]:
+        holders = defaultdict(list)
+        for pid in self._pids:
+            for fd, target in procfs.descriptors(pid).items():
+                holders[target].append((pid, fd))
+        return dict(holders)
+
+    @functools.cached_property
+    def _unix(self) -> dict[str, sockets.UnixSocket]:
+        return sockets.unix_sockets()
+
+    def _owners(self, names: Iterable[str | None]) -> tuple[int, ...]:
+        return tuple(
+            sorted({pid for name in names for pid, _ in self._holders.get(name or "", ())})
+        )
+
+    def resource(self, pid: int, name: str) -> Resource:
+        if name.startswith("socket:"):
+            return self._socket(pid, name)
+        readers, writers, lockers = set(), set(), set()
+        for holder, fd in self._holders.get(name, ()):
+            info = procfs.read(f"/proc/{holder}/fdinfo/{fd}")
+            mode = procfs.number(info, b"flags", base=8) & os.O_ACCMODE
+            if mode != os.O_WRONLY:
+                readers.add(holder)
+            if mode != os.O_RDONLY:
+                writers.add(holder)
+            # /proc/locks names who took a lock; this also finds who has inherited it.
+            if procfs.field(info, b"lock"):
+                lockers.add(holder)
+        age = _age(pid, name) if name.startswith("/") else None
+        if age is not None and not lockers:
+            lockers = _named_in(pid, name, age)
+        return Resource(
+            pid=pid,
+            name=name,
+            readers=tuple(sorted(readers)),
+            writers=tuple(sorted(writers)),
+            lockers=tuple(sorted(lockers)),
+            age=age,
+        )
+
+    def _socket(self, pid: int, name: str) -> Resource:
+        table = self._tcp(pid)
+        if tcp := table.get(name):
+            if tcp.listening:
+                address = sockets.format_endpoint(tcp.local)
+                return Resource(pid=pid, name=name, address=address, listening=True)
+            return self._connection(pid, name, tcp.remote, tcp.local)
+        if (unix := self._unix.get(name)) is None:
+            return Resource(pid=pid, name=name)
+        peers = self._owners([unix.peer])
+        peer = self._unix.get(unix.peer or "")
+        return Resource(
+            pid=pid,
+            name=name,
+            readers=peers,
+            writers=peers,
+            address=unix.path or (peer.path if peer else None),
+            listening=unix.listening,
+        )
+
+    def _connection(
+        self, pid: int, name: str, remote: sockets.Endpoint, local: sockets.Endpoint | None
+    ) -> Resource:
+        table = self._tcp(pid)
+        peers = self._owners(n for n, s in table.items() if (s.local, s.remote) == (remote, local))
+        is_here = ipaddress.ip_address(remote[0]).is_loopback or (local or [b""])[0] == remote[0]
+        if is_here and not peers:
+            # Nobody has accepted the connection yet.
+            peers = self._owners(
+                n for n, s in table.items() if s.listening and s.local[1] == remote[1]
+            )
+        return Resource(
+            pid=pid,
+            name=name,
+            readers=peers,
+            writers=peers,
+            address=sockets.format_endpoint(remote),
+            remote=not is_here and not peers,
+        )
+
+    def address(self, pid: int, address: str) -> Resource:
+        """Who listens at `host:port`, or at the path of a Unix socket."""
+        host, _, port = address.rpartition(":")
+        try:
+            endpoint = ipaddress.ip_address(host.strip("[]")).packed, int(port)
+        except ValueError:
+            peers = self._owners(n for n, s in self._unix.items() if s.path == address)
+            return Resource(pid=pid, name=address, readers=peers, writers=peers, address=address)
+        return self._connection(pid, address, endpoint, None)
+
+
+def _age(pid: int, path: str) -> float | None:
+    try:
+        handle = jobfiles.locate(pid, path)
+    except OSError:
+        return None
+    try:
+        return max(time.time() - os.fstat(handle).st_mtime, 0)
+    finally:
+        os.close(handle)
+
+
+def _named_in(pid: int, path: str, age: float) -> set[int]:
+    """The live process whose pid a lock file holds, if it is old enough to have written it."""
+    match = _PID_IN_LOCK_FILE.match(jobfiles.read_file(pid, path, 32) or b"")
+    same_numbers = procfs.link(f"/proc/{pid}/ns/pid") == procfs.link("/proc/self/ns/pid")
+    stat = procfs.stat(int(match[1])) if match and same_numbers else None
+    if stat is None or stat.exited or stat.pid <= 2 or procfs.age_seconds(stat.start) < age - 1:
+        return set()
+    return {stat.pid}

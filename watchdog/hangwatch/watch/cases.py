@@ -1,0 +1,270 @@
+"""One hang is one incident: from its verdict, through its ending or recovery, to its last write."""
+
+import signal
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from hangwatch.act import kill
+from hangwatch.act.ender import Ender
+from hangwatch.incident.model import Action, Incident
+from hangwatch.judge.describe import describe_stall
+from hangwatch.judge.judge import Assessment
+from hangwatch.judge.plan import Stage, plan
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.verdict import Decision, Verdict
+from hangwatch.observe.observer import Observer
+from hangwatch.settings import Settings
+from hangwatch.watch import context
+from hangwatch.watch.reporter import Reporter
+
+# How long an interrupted test has to leave its phase: if it stays quiet, and at all.
+QUIET_RESPONSE_SECONDS = 3.0
+BUSY_RESPONSE_SECONDS = 10.0
+LEAST_TEARDOWN_SECONDS = 30.0
+# A stall that begins this soon after an ending, among its survivors, is the same hang.
+AFTERMATH_SECONDS = 3.0
+
+Key = tuple[object, ...]
+
+
+@dataclass
+class _Trial:
+    """A test that was left alive, to see whether it goes on."""
+
+    process: ProcessHistory
+    stage: object
+    attempt: object
+    interrupt: int | None
+
+
+@dataclass
+class Case:
+    key: Key
+    incident: Incident
+    verdict: Verdict
+    involved: list[ProcessHistory]
+    path: Path | None = None
+    is_written: bool = False
+    stages: list[Stage] = field(default_factory=list)
+    trial: _Trial | None = None
+    acted_at: float | None = None
+
+
+class Cases:
+    def __init__(self, observer: Observer, settings: Settings, reporter: Reporter) -> None:
+        self.settings = settings
+        self.found_stall = False
+        self.ended_part = False
+        self.ended_job = False
+        self._observer, self._reporter = observer, reporter
+        self._open: dict[Key, Case] = {}
+        self._last_ended: list[Case] = []
+
+    @property
+    def is_busy(self) -> bool:
+        return any(case.trial for case in self._open.values())
+
+    def _write(self, case: Case, **changes: object) -> None:
+        revision = case.incident.revision + case.is_written
+        case.incident = msgspec.structs.replace(case.incident, revision=revision, **changes)
+        case.path, case.is_written = self._reporter.record(case.incident), True
+
+    def _describe(self, verdict: Verdict, base: Incident) -> Incident:
+        scene, unit = verdict.graph.scene, verdict.graph.unit
+        printing = [scene.test_process(unit.roots[0]), *unit.live] if unit.kind == "test" else []
+        printing = [
+            p
+            for p in printing
+            if p is printing[0]
+            or p.pid in scene.claims
+            or (p.pid in verdict.graph.nodes and p not in unit.roots)
+        ]
+        return msgspec.structs.replace(
+            describe_stall(verdict, base),
+            workers=context.workers(scene, self._observer),
+            output_tail=context.output_tail(printing),
+        )
+
+    def open(self, verdict: Verdict, decision: Decision) -> Case:
+        blank = context.blank_incident("stall", self._observer.origin.job)
+        unit = verdict.graph.unit
+        case = Case(unit.key, self._describe(verdict, blank), verdict, unit.live)
+        self._open[unit.key], self.found_stall = case, True
+        self._decide(case, decision, is_news=True)
+        return case
+
+    def _decide(self, case: Case, decision: Decision, *, is_news: bool) -> None:
+        case.stages = plan(case.verdict.graph) if decision.end else []
+        self._write(case, status="ending" if decision.end else "reported", decision=decision.reason)
+        if is_news:
+            self._reporter.announce(case.incident, case.path)
+        if decision.end:
+            self._post_verdict(case)
+            self._next_stage(case)
+
+    def hear(self, verdict: Verdict) -> bool:
+        """Whether it led to an ending."""
+        decision = verdict.decide(self.settings.on_stall)
+        case = self._open.get(verdict.graph.unit.key)
+        if case is None and (earlier := self._aftermath_of(verdict)):
+            if decision.end:
+                self._last_ended.remove(earlier)
+                earlier.key, earlier.verdict = verdict.graph.unit.key, verdict
+                note = f"after the first ending, the hang went on: {self._describe(verdict, earlier.incident).summary}"
+                earlier.incident = msgspec.structs.replace(
+                    earlier.incident, notes=(*earlier.incident.notes, note)
+                )
+                self._open[earlier.key] = earlier
+                self._decide(earlier, decision, is_news=False)
+        elif case is None:
+            self.open(verdict, decision)
+        elif case.acted_at is None and decision.end:
+            case.verdict, case.incident = verdict, self._describe(verdict, case.incident)
+            self._decide(case, decision, is_news=False)
+        else:
+            return False
+        return decision.end
+
+    def is_open(self, verdict: Verdict) -> bool:
+        return verdict.graph.unit.key in self._open
+
+    def _aftermath_of(self, verdict: Verdict) -> Case | None:
+        """A pool whose ranks we ended, say, goes on waiting for their results."""
+        unit = verdict.graph.unit
+        for case in self._last_ended:
+            assert case.acted_at is not None
+            signalled = {action.pid for action in case.incident.actions}
+            is_prompt = verdict.quiet_since <= case.acted_at + AFTERMATH_SECONDS
+            blames_the_ended = any(target.pid in signalled for target in verdict.culprits)
+            is_same_work = unit.key == case.key or unit.kind == "job"
+            was_involved = any(root is process for root in unit.roots for process in case.involved)
+            if is_same_work and was_involved and (is_prompt or blames_the_ended):
+                return case
+        return None
+
+    def _post_verdict(self, case: Case) -> None:
+        """So that pytest's report carries the verdict, whichever process gets to write it."""
+        graph = case.verdict.graph
+        if graph.unit.kind != "test":
+            return
+        where = f" [{case.path}]" if case.path else ""
+        message = f"hangwatch: {case.incident.cause}: {case.incident.summary}{where}"
+        test = graph.scene.test_process(graph.unit.roots[0])
+        for process in (test, *graph.scene.history.ancestors(test)):
+            if channel := context.channel_of(self._observer, process.pid):
+                channel.post_verdict(graph.unit.test, message)
+
+    def _next_stage(self, case: Case) -> None:
+        stage, graph = case.stages.pop(0), case.verdict.graph
+        history, lineage = graph.scene.history, self._observer.lineage
+        ender = Ender(lineage, self.settings.keep, self._observer.refresh)
+        case.trial = None
+        if process := history.processes.get(stage.must_move or 0):
+            number = stage.interrupt if process.pid not in ender.kept() else None
+            case.trial = _Trial(process, process.stage, process.attempt, number)
+            if number:
+                kill.send(kill.Victim(process.pid, process.sample.start), number)
+        # A whole job takes along what has slipped out of its tree.
+        roots = None if lineage.root.pid in stage.roots else stage.roots
+        actions = ender.end(
+            roots, self.settings.kill_grace, test=None if case.trial else graph.unit.test
+        )
+        signalled = {action.pid for action in actions if action.signal}
+        self.ended_part |= bool(signalled or (case.trial and case.trial.interrupt))
+        self.ended_job |= lineage.root.pid in signalled
+        case.acted_at = history.clock_at(time.monotonic())
+        case.incident = msgspec.structs.replace(
+            case.incident, actions=(*case.incident.actions, *actions)
+        )
+        if case.trial is None:
+            self._close(case)
+
+    def _close(self, case: Case) -> None:
+        del self._open[case.key]
+        self._last_ended = [*self._last_ended[-15:], case]
+        has_worked = any(a.outcome in ("exited", "interrupted") for a in case.incident.actions)
+        is_all_kept = bool(case.incident.actions) and all(
+            a.outcome == "kept" for a in case.incident.actions
+        )
+        if is_all_kept:
+            self._write(case, status="reported", decision="not ended: it is on the keep list")
+        else:
+            self._write(
+                case, status="ended" if has_worked or not case.incident.actions else "reported"
+            )
+        self._reporter.conclude(case.incident)
+        if case.incident.status == "reported":
+            # It is still there, and must not be heard of again as a new hang.
+            self._open[case.key] = case
+
+    def _end_trial(self, case: Case, trial: _Trial, *, has_moved: bool) -> None:
+        if trial.interrupt:
+            action = Action(
+                pid=trial.process.pid,
+                signal=signal.Signals(trial.interrupt).name,
+                outcome="interrupted" if has_moved else "survived",
+            )
+            case.incident = msgspec.structs.replace(
+                case.incident, actions=(action, *case.incident.actions)
+            )
+        case.trial = None
+        if has_moved:
+            self._close(case)
+        else:
+            self._next_stage(case)
+
+    def _follow_trial(self, case: Case, trial: _Trial, assessment: Assessment) -> None:
+        assert case.acted_at is not None
+        now, process = assessment.scene.now, trial.process
+        waited = now - case.acted_at
+        quiet = now - max(assessment.progress.get(case.key, now), case.acted_at)
+        if not process.alive or process.attempt != trial.attempt:
+            self._end_trial(case, trial, has_moved=True)
+            return
+        if process.stage == trial.stage:
+            is_deaf = quiet >= QUIET_RESPONSE_SECONDS or waited >= BUSY_RESPONSE_SECONDS
+        else:
+            timeout = case.verdict.stall_timeout
+            is_late = case.key in assessment.overdue and waited >= max(
+                timeout, LEAST_TEARDOWN_SECONDS
+            )
+            is_deaf = quiet >= timeout or is_late
+        if is_deaf:
+            self._end_trial(case, trial, has_moved=False)
+
+    def _has_recovered(self, case: Case, assessment: Assessment) -> bool:
+        if case.key in assessment.progress:
+            has_worked = assessment.progress[case.key] > case.verdict.quiet_since + 0.5
+            is_cleared = has_worked or case.verdict.overdue is not None
+            return is_cleared and case.key not in assessment.overdue
+        # The unit is gone: by going on, or because somebody killed it.
+        watched = {
+            *case.verdict.graph.unit.roots,
+            *(n.process for n in case.verdict.graph.nodes.values()),
+        }
+        codes = [p.exit.code for p in watched if p.exit and p in case.involved]
+        return all(code is None or 0 <= code < 128 for code in codes)
+
+    def follow(self, assessment: Assessment) -> None:
+        if assessment.scene.history.suspended:
+            return
+        for case in list(self._open.values()):
+            if case.trial:
+                self._follow_trial(case, case.trial, assessment)
+            elif self._has_recovered(case, assessment):
+                del self._open[case.key]
+                self._write(case, status="recovered")
+                self._reporter.conclude(case.incident)
+            elif case.key not in assessment.progress:
+                del self._open[case.key]
+
+    def settle_cancelled(self, actions: list[Action]) -> None:
+        """Hangs that were only reported have now ended with the job."""
+        for case in self._open.values():
+            pids = {process.pid for process in case.involved}
+            own = [action for action in actions if action.pid in pids]
+            self._write(case, status="ended", actions=(*case.incident.actions, *own))
+        self._open.clear()

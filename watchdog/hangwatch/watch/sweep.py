@@ -1,0 +1,116 @@
+"""What is left when a job's command has ended: orphans are ended, and the rest listed."""
+
+import time
+
+import msgspec
+
+from hangwatch.act.ender import Ender
+from hangwatch.incident.model import Action, Process
+from hangwatch.judge.describe import describe_processes
+from hangwatch.judge.judge import Judge
+from hangwatch.judge.leftovers import orphan_reasons
+from hangwatch.judge.ranks import is_infrastructure
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.scene import Scene
+from hangwatch.observe.model import Request
+from hangwatch.observe.observer import Observer
+from hangwatch.settings import Settings
+from hangwatch.text import printable, shorten
+from hangwatch.watch import context
+from hangwatch.watch.reporter import Reporter
+
+# Workers and trackers notice their owner's exit, and go by themselves a moment later.
+SETTLING_SECONDS = 1.0
+TRACKER_SECONDS = 3.0
+_LEAST_SETTLING_SECONDS = 0.15
+_HURRIED_GRACE = 1.0
+_MAX_LISTED = 10
+
+
+def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHistory]:
+    started = time.monotonic()
+    while True:
+        judge.learn(observer.snapshot())
+        left = [process for process in judge.history.live() if not process.sample.outside]
+        if hurried or not orphan_reasons(Scene(judge.history)):
+            limit = _LEAST_SETTLING_SECONDS
+        else:
+            limit = TRACKER_SECONDS if all(map(is_infrastructure, left)) else SETTLING_SECONDS
+        if not left or time.monotonic() - started >= limit:
+            return left
+        time.sleep(0.03)
+
+
+def _summary(orphans: tuple[Process, ...]) -> str:
+    tests = sorted({orphan.test for orphan in orphans if orphan.test})
+    count = f"{len(orphans)} process{'es' * (len(orphans) > 1)}"
+    source = f", left by {', '.join(tests[:3])}{' and others' * (len(tests) > 3)}" if tests else ""
+    return f"{count} outlived the job{source}"
+
+
+def _list(reporter: Reporter, leftovers: tuple[Process, ...]) -> None:
+    from hangwatch.report.safety import inert
+
+    for process in leftovers[:_MAX_LISTED]:
+        source = f", started by {process.test}" if process.test else ""
+        line = f"left running: pid {process.pid} ({shorten(process.command, 120)}){source}"
+        reporter.tell(f"hangwatch: {inert(printable(line))}\n")
+    if len(leftovers) > _MAX_LISTED:
+        reporter.tell(f"hangwatch: left running: {len(leftovers) - _MAX_LISTED} more\n")
+
+
+def sweep(
+    observer: Observer,
+    judge: Judge,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    everything: str | None,
+    hurried: bool = False,
+) -> list[Action]:
+    """`everything` is the reason, if there is one, to end all that is left and not only orphans."""
+    if not (left := _settle(observer, judge, hurried)):
+        return []
+    stale = tuple(p.pid for p in left if p.sample.python and p.has_moved)[:256]
+    judge.learn(observer.look(Request(stacks=stale), deadline=_HURRIED_GRACE if hurried else None))
+    scene = Scene(judge.history)
+    ender = Ender(observer.lineage, settings.keep, observer.refresh)
+    reasons = dict.fromkeys((p.pid for p in left), everything) if everything else {}
+    reasons = reasons | orphan_reasons(scene)
+    kept = ender.kept()
+    doomed = [p for p in left if p.pid in reasons and p.pid not in kept]
+    others = describe_processes(scene, [p for p in left if p not in doomed])[0]
+    if all(map(is_infrastructure, doomed)) and any(
+        p.sample.python for p in left if p not in doomed
+    ):
+        doomed = []  # A server that stays may still be using them.
+    if not doomed:
+        _list(reporter, others)
+        return []
+
+    described, notes = describe_processes(scene, doomed)
+    orphans = tuple(msgspec.structs.replace(p, orphan_reason=reasons[p.pid]) for p in described)
+    will_end = bool(everything) or settings.on_orphan == "kill"
+    tests = {orphan.test for orphan in orphans} - {None}
+    incident = msgspec.structs.replace(
+        context.blank_incident("orphans", observer.origin.job),
+        summary=_summary(orphans),
+        test=tests.pop() if len(tests) == 1 else None,
+        status="ending" if will_end else "reported",
+        decision=f"ended: {everything or '--on-orphan is kill'}"
+        if will_end
+        else "not ended: --on-orphan is report",
+        processes=orphans,
+        leftovers=others,
+        notes=tuple(notes),
+    )
+    reporter.announce(incident, reporter.record(incident))
+    if not will_end:
+        return []
+    roots = None if everything else [process.pid for process in doomed]
+    grace = min(settings.kill_grace, _HURRIED_GRACE) if hurried else settings.kill_grace
+    actions = ender.end(roots, grace)
+    incident = msgspec.structs.replace(incident, revision=2, status="ended", actions=tuple(actions))
+    reporter.record(incident)
+    reporter.conclude(incident)
+    return actions

@@ -1,0 +1,172 @@
+"""The loop for one job: observe, judge, and hand verdicts to the cases."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from hangwatch.act import kill
+from hangwatch.incident.model import Action
+from hangwatch.judge.curiosity import QUIET_SECONDS
+from hangwatch.judge.judge import Assessment, Judge
+from hangwatch.judge.verdict import Decision
+from hangwatch.observe import procfs
+from hangwatch.observe.channel import Channel
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.model import Look, Request, Snapshot
+from hangwatch.observe.observer import Observer
+from hangwatch.observe.origin import Origin
+from hangwatch.settings import Settings
+from hangwatch.watch.cases import Cases
+from hangwatch.watch.reporter import Reporter
+from hangwatch.watch.sweep import sweep
+
+INTERVAL = 1.0
+SHORT_INTERVAL = 0.25
+# A rank can crash within a second or two of its start, and must have been seen by then.
+NEWCOMER_SECONDS = 2.0
+_MAX_LOOKS_PER_STEP = 4
+
+
+class Watcher:
+    """Call `step` again after the delay that it returns, and `finish` once `is_over`.
+
+    `ledger` is the file that pytest is asked to write. `listener` is given every observation,
+    which is all that a replay needs.
+    """
+
+    def __init__(
+        self,
+        lineage: Lineage,
+        origin: Origin,
+        settings: Settings,
+        reporter: Reporter,
+        ledger: str | None = None,
+        listener: Callable[[Snapshot | Look], None] | None = None,
+    ) -> None:
+        self.settings, self.reporter = settings, reporter
+        self.observer = Observer(lineage, origin)
+        self.judge = Judge(settings)
+        self.cases = Cases(self.observer, settings, reporter)
+        self.assessment: Assessment | None = None
+        self._ledger, self._listener = ledger, listener
+        self._greeted: dict[int, Channel] = {}
+
+    @property
+    def is_over(self) -> bool:
+        return self.observer.lineage.root.pid not in self.observer.lineage.members
+
+    def _learn(self, observation: Snapshot | Look) -> None:
+        self.judge.learn(observation)
+        if self._listener:
+            self._listener(observation)
+
+    def sample(self) -> None:
+        snapshot = self.observer.snapshot(self.assessment.guests if self.assessment else ())
+        self._learn(snapshot)
+        readers, greeted = self.observer.readers, {}
+        for process in snapshot.processes:
+            if not process.outside and (channel := readers[process.pid].channel):
+                greeted[process.pid] = channel
+                if self._greeted.get(process.pid) is not channel:
+                    can_see_us = process.inner_pid == process.pid
+                    channel.greet(
+                        os.getpid() if can_see_us else 0, self._ledger if can_see_us else None
+                    )
+        self._greeted = greeted
+
+    def look(self, request: Request, deadline: float | None = None) -> None:
+        look = self.observer.look(request, deadline)
+        for stack in look.stacks:
+            # A py-spy that dies while attaching can leave its target stopped.
+            stat = procfs.stat(stack.pid) if stack.native and stack.error else None
+            known = self.judge.history.processes.get(stack.pid)
+            root = procfs.stat(self.observer.lineage.root.pid)
+            was_suspended = root is not None and root.state == "T" and root.pid != stack.pid
+            if (
+                stat
+                and known
+                and stat.state == "T"
+                and known.sample.state != "T"
+                and not was_suspended
+            ):
+                kill.send(kill.Victim(stat.pid, known.sample.start), signal.SIGCONT)
+        self._learn(look)
+
+    def assess(self, patience: float | None = None, deadline: float | None = None) -> set[int]:
+        """Sample and judge, looking closer as the judge asks. Returns who was looked at closely:
+        that takes time, so verdicts on them wait for the next sample."""
+        self.sample()
+        examined: set[int] = set()
+        self.assessment = self.judge.assess(patience)
+        for _ in range(_MAX_LOOKS_PER_STEP):
+            if not (request := self.assessment.request):
+                break
+            self.look(request, deadline)
+            examined.update(request.native, request.survey)
+            self.assessment = self.judge.assess(patience)
+        return examined
+
+    def step(self) -> float:
+        examined = self.assess()
+        assert self.assessment is not None
+        self.cases.follow(self.assessment)
+        for verdict in self.assessment.verdicts:
+            if not any(member.pid in examined for member in verdict.graph.unit.live):
+                # Ending takes time too, in which the other units may have gone on.
+                if self.cases.hear(verdict):
+                    return 0
+        history = self.judge.history
+        has_newcomer = any(
+            history.now - process.first_seen < NEWCOMER_SECONDS and process.pid != history.root
+            for process in history.live()
+            if process.sample.python and process.pid not in self.assessment.scene.pytest_roles
+        )
+        if examined or has_newcomer or self.cases.is_busy:
+            return SHORT_INTERVAL
+        limits = (
+            self.settings.stall_timeout,
+            self.settings.heartbeat_timeout,
+            self.settings.test_timeout,
+        )
+        return min(INTERVAL, max(min(filter(None, limits)) / 10, SHORT_INTERVAL))
+
+    def witness_cancellation(self, reason: str, seconds: float) -> None:
+        """Record each quiet unit before it is disturbed, looking for at most `seconds`."""
+        until = time.monotonic() + seconds
+        if seconds:
+            self.sample()
+        while (left := until - time.monotonic()) > 0.2:
+            assessment = self.judge.assess(QUIET_SECONDS)
+            request = assessment.request
+            is_quiet = any(
+                self.judge.history.now - at >= QUIET_SECONDS for at in assessment.progress.values()
+            )
+            if not request or not (is_quiet or request.native):
+                break
+            self.look(
+                Request(stacks=request.stacks, native=request.native, survey=request.survey), left
+            )
+        for verdict in self.judge.assess(QUIET_SECONDS, last_chance=True).verdicts:
+            if not self.cases.is_open(verdict):
+                self.cases.open(verdict, Decision(False, f"ended: {reason}"))
+
+    def finish(self, cancelled: str | None = None, actions: tuple[Action, ...] = ()) -> None:
+        """Deal with what the job left. `actions` were taken to clear a `cancelled` job."""
+        if not cancelled:
+            self.sample()
+            self.cases.follow(self.judge.assess())
+        everything = cancelled or ("hangwatch ended the job" if self.cases.ended_job else None)
+        swept = sweep(
+            self.observer,
+            self.judge,
+            self.settings,
+            self.reporter,
+            everything=everything,
+            hurried=bool(cancelled),
+        )
+        if cancelled:
+            self.cases.settle_cancelled([*actions, *swept])
+
+    def close(self) -> None:
+        self.observer.close()
