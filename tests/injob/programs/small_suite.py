@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -47,6 +48,7 @@ def test_watched():
     assert "--for-pytest" in watcher.cmdline()
     assert watcher.ppid() not in (os.getpid(), os.getppid())
     assert os.path.exists(os.environ["HANGWATCH_LEDGER_FILE"])
+    Path("watcher").write_text(str(watcher.pid))
 
 
 @pytest.mark.hangwatch(60)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -73,6 +74,11 @@ def test_expected():
 def test_swallows():
     with contextlib.suppress(BaseException):
         hang("call")
+
+
+def test_deaf():
+    signal.signal(signal.SIGURG, signal.SIG_IGN)
+    hang("call")
 
 
 def test_child():
