@@ -75,7 +75,9 @@ def end(
                     denied.add(victim)
         time.sleep(_POLL_SECONDS if alive else 0)
     return [
-        Action(pid=victim.pid, signal=number.name if number else None, outcome=_outcome(victim, denied))
+        Action(
+            pid=victim.pid, signal=number.name if number else None, outcome=_outcome(victim, denied)
+        )
         for victim, number in last_signal.items()
         if number or procfs.is_running(victim.pid, victim.start)
     ]

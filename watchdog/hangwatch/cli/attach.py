@@ -23,6 +23,7 @@ from hangwatch.observe.procfs import Stat
 from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings, load_settings
 from hangwatch.watch import context
+from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.supervisor import STALLED
 from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 
@@ -126,7 +127,7 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
         if obstacle := stack_obstacle(pid):
             reporter.warn(f"stacks will not be readable: {obstacle}")
         is_ours = origin.job.uid == os.getuid() and not once
-        watcher = Watcher(lineage, origin, settings, reporter, ledger if is_ours else None)
+        watcher = open_watcher(lineage, origin, settings, reporter, ledger if is_ours else None)
         try:
             with contextlib.suppress(KeyboardInterrupt), contextlib.closing(watcher):
                 (_look_once if once else _watch)(watcher)

@@ -61,12 +61,12 @@ def _missed_beat(
         # A beat binds a process only for the test that made it, and while it has a task.
         is_pytest = process.pid in scene.pytest_roles
         is_bound = process.beat_at > NEVER and not scene.is_idle(process)
-        if is_bound and not (is_pytest and process.beat_at < process.test_since):
-            if (at := max(process.beat_at, excused_until) + limit) <= scene.now:
-                silence = format_duration(scene.now - process.beat_at)
-                text = f"has not beaten for {silence}{_last_step(process)}"
-                binding = settings.heartbeat_timeout is not None
-                missed.append(Overdue("heartbeat-missed", process, at, text, binding))
+        is_bound &= not (is_pytest and process.beat_at < process.test_since)
+        if is_bound and (at := max(process.beat_at, excused_until) + limit) <= scene.now:
+            silence = format_duration(scene.now - process.beat_at)
+            text = f"has not beaten for {silence}{_last_step(process)}"
+            binding = settings.heartbeat_timeout is not None
+            missed.append(Overdue("heartbeat-missed", process, at, text, binding))
     return min(missed, key=lambda overdue: overdue.at, default=None)
 
 

@@ -7,10 +7,13 @@ from functools import cached_property
 from hangwatch.incident.model import Cause
 from hangwatch.judge import threads
 from hangwatch.judge.catalogue import COMMUNICATION, Kind
+from hangwatch.judge.groups import Group
 from hangwatch.judge.process_waits import Link, Linker
-from hangwatch.judge.rank_waits import RankWaits, Target, rank_waits
+from hangwatch.judge.rank_waits import Peer, RankWaits, Target, rank_waits
+from hangwatch.judge.ranks import Claim
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.scene import Scene
+from hangwatch.judge.sinks import closed_sets
 from hangwatch.judge.units import Unit
 from hangwatch.judge.waits import Wait
 
@@ -56,21 +59,30 @@ class Graph:
             node.link.cause = "exit-blocked"
         return node
 
+    def peers(self, group: Group) -> list[Peer]:
+        return [self._peer(group, process) for process in (*group.ranks, *group.unnumbered)]
+
+    def _peer(self, group: Group, process: ProcessHistory) -> Peer:
+        node = self._own_node(process)
+        frames = node.thread.frames if node.thread else ()
+        site = [frame for frame in frames if frame.user][:1] or frames
+        return Peer(
+            pid=process.pid,
+            claim=group.claims.get(process.pid, Claim(None, None)),
+            wait=node.wait,
+            site=tuple((frame.file, frame.line) for frame in site),
+            exited_at=None if process.alive else process.exited_at,
+            exit_code=process.exit.code if process.exit else None,
+            records=process.recorder.groups if process.recorder and process.alive else (),
+        )
+
     @cached_property
     def ranks(self) -> list[RankWaits]:
-        found = []
-        for group in self.unit.groups:
-            waits = {rank.pid: self._own_node(rank).wait for rank in group.live}
-            if result := rank_waits(group, waits, self._call_site):
-                found.append(result)
-        return found
-
-    def _call_site(self, pid: int) -> object:
-        thread = self._own[pid].thread
-        frames = thread.frames if thread else ()
-        own = [frame for frame in frames if frame.user][:1]
-        # One wrapper may be called from two places, but so may one healthy collective.
-        return tuple((frame.file, frame.line) for frame in own or frames)
+        results = (
+            rank_waits(self.peers(group), group.missing, may_be_remote=group.may_span_machines)
+            for group in self.unit.groups
+        )
+        return [result for result in results if result]
 
     @cached_property
     def starts(self) -> list[ProcessHistory]:
@@ -101,6 +113,7 @@ class Graph:
                 and not self._leads_back(own)
             )
             targets = [] if is_end else between_ranks.get(process.pid, own.targets)
+            targets = [target for target in targets if target.pid != process.pid]
             link = Link() if is_end else own.link
             nodes[process.pid] = Node(process, own.thread, own.wait, link, targets)
             known = (self.scene.history.processes.get(target.pid or 0) for target in targets)
@@ -124,29 +137,11 @@ class Graph:
         launchers = [group.launcher for group in self.unit.groups if group.launcher]
         return self._explore([*self.unit.roots, *launchers, *self.starts]) | self.nodes
 
-    def _reach(self, pid: int) -> set[Target]:
-        found: set[Target] = set()
-        pending = list(self.nodes[pid].targets)
-        while pending:
-            if (target := pending.pop()) not in found:
-                found.add(target)
-                if target.pid in self.nodes:
-                    pending += self.nodes[target.pid].targets
-        return found
-
-    @cached_property
-    def _reaches(self) -> dict[int, set[Target]]:
-        return {pid: self._reach(pid) for pid in self.nodes}
-
     @cached_property
     def cycle(self) -> list[int]:
         """Processes that wait only for each other."""
-        reaches = self._reaches
-        return [
-            pid
-            for pid, reach in reaches.items()
-            if reach and all(t.pid in reaches and Target(pid) in reaches[t.pid] for t in reach)
-        ]
+        closed = closed_sets({Target(pid): node.targets for pid, node in self.nodes.items()})
+        return [t.pid for members in closed if len(members) > 1 for t in members if t.pid]
 
     @cached_property
     def ends(self) -> list[Target]:

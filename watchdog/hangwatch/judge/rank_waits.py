@@ -1,16 +1,18 @@
-"""Whom the ranks of one group wait for, and which of them are to blame when all of them wait."""
+"""Whom the ranks of one group wait for, and which of them are to blame when all of them wait.
+
+The input is plain data, so the hub applies the same rules to ranks on many machines.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hangwatch.incident.model import Cause
 from hangwatch.judge.catalogue import COMMUNICATION, Kind
-from hangwatch.judge.groups import Group
-from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.ranks import Claim
 from hangwatch.judge.waits import Wait
-from hangwatch.observe.inside_model import Collective
+from hangwatch.observe.inside_model import Collective, GroupRecord
 from hangwatch.text import number_ranges
 
 _CAUSES: dict[Kind, Cause] = {
@@ -20,6 +22,8 @@ _CAUSES: dict[Kind, Cause] = {
     Kind.DEVICE: "device-wait",
 }
 _SETUP_ROWS = ("rendezvous", "store-host", "store-connect", "gloo-connect", "group-setup")
+# Ranks may rightly give these operations inputs of different sizes.
+_UNEVEN_OPERATIONS = ("all_to_all", "scatter", "gather")
 
 
 class Target(NamedTuple):
@@ -29,9 +33,26 @@ class Target(NamedTuple):
     rank: int | None = None
 
 
+@dataclass(frozen=True)
+class Peer:
+    """A rank, under a `pid` that is unique in its group. `site` is the line of its call."""
+
+    pid: int
+    claim: Claim
+    wait: Wait | None = None
+    site: tuple[tuple[str, int | None], ...] = ()
+    exited_at: float | None = None
+    exit_code: int | None = None
+    records: tuple[GroupRecord, ...] = ()
+
+
 @dataclass
 class RankWaits:
-    """`finding` says what sets the culprits apart, or why nobody is named."""
+    """A rank may be among its own `targets`, since ranks share those lists.
+
+    `finding` says what sets the culprits apart, or why nobody is named. `closed` means that no
+    rank is left to end the waits.
+    """
 
     cause: Cause
     targets: dict[int, list[Target]] = field(default_factory=dict)
@@ -40,83 +61,23 @@ class RankWaits:
     closed: bool = False
 
 
-def _label(group: Group, pids: list[int]) -> str:
-    numbers = [rank for pid in pids if (rank := group.claims[pid].rank) is not None]
-    if len(numbers) < len(pids):
-        return f"pid{'s' * (len(pids) > 1)} {number_ranges(pids)}"
-    return f"rank{'s' * (len(pids) > 1)} {number_ranges(numbers)}"
+Sides = list[list[int]]
 
 
-def _sides(pids: list[int], key: Callable[[int], Hashable]) -> list[list[int]]:
-    """Largest first."""
+def _sides(keys: dict[int, Hashable]) -> Sides:
+    """Pids with equal keys, the largest set first."""
     sides = defaultdict(list)
-    for pid in pids:
-        sides[key(pid)].append(pid)
+    for pid, key in keys.items():
+        sides[key].append(pid)
     return sorted(sides.values(), key=lambda side: -len(side))
 
 
-def _outvoted(sides: list[list[int]], cause: Cause, finding: str | None) -> RankWaits:
-    """The majority waits for the rest. In a tie each side waits for the others: a cycle."""
-    everyone = [pid for side in sides for pid in side]
-    waiting = sides if len(sides[0]) == len(sides[1]) else sides[:1]
-    targets = {
-        pid: [Target(other) for other in everyone if other not in side]
-        for side in waiting
-        for pid in side
-    }
-    return RankWaits(cause, targets, finding, closed=True)
-
-
-def _contrast(group: Group, sides: list[list[int]], describe: Callable[[int], str]) -> str:
-    return "; ".join(f"{_label(group, side)} {describe(side[0])}" for side in sides[:4])
-
-
-def _disagreement(group: Group, waits: Mapping[int, Wait]) -> RankWaits | None:
-    """Ranks that cannot meet, because they were told different things."""
-    pids, claims = list(waits), group.claims
-    if not any(wait.row in _SETUP_ROWS for wait in waits.values()):
-        return None
-    if len(sides := _sides(pids, lambda pid: claims[pid].port)) == 1:
-        sides = _sides(
-            pids,
-            lambda pid: claims[pid].host and claims[pid].host.replace("localhost", "127.0.0.1"),
-        )  # type: ignore[union-attr]
-    if len(sides) > 1 and all(claims[pid].port for pid in pids):
-        told = _contrast(group, sides, lambda pid: f"at {claims[pid].address}")
-        return _outvoted(sides, "store-wait", f"they disagree on the address: {told}")
-    sides = _sides(pids, lambda pid: claims[pid].world_size)
-    if len(sides) == 1 or not all(claims[pid].world_size for pid in pids):
-        return None
-    told = _contrast(group, sides, lambda pid: f"with {claims[pid].world_size}")
-    finding = f"they disagree on the world size: {told}"
-    right = [side for side in sides if claims[side[0]].world_size == len(group.ranks)]
-    if len(sides[0]) == len(sides[1]) and right:
-        wrong = [Target(pid) for pid in pids if pid not in right[0]]
-        return RankWaits("store-wait", dict.fromkeys(right[0], wrong), finding, closed=True)
-    return _outvoted(sides, "store-wait", finding)
-
-
-def _first_to_fail(dead: list[ProcessHistory]) -> list[ProcessHistory]:
-    """Ranks that die later usually die of the first one's death."""
-    failed = [rank for rank in dead if rank.exit and rank.exit.code != 0]
-    first = min((rank.exited_at for rank in failed), default=0)
-    return [rank for rank in failed if rank.exited_at == first]
-
-
-def _absentees(group: Group, waits: Mapping[int, Wait]) -> list[Target]:
-    """Ranks that are not waiting with the others. One that finished well is the last suspect."""
-    others = [rank for rank in (*group.ranks, *group.unnumbered) if rank.pid not in waits]
-    dead = [rank for rank in others if not rank.alive]
-    failed = _first_to_fail(dead)
-    known_failures = [rank for rank in failed if rank.exit and rank.exit.code is not None]
-    present = [rank for rank in others if rank.alive] + known_failures or failed
-    first = group.by_number(0)
-    if first and first in others and any(wait.row == "nccl-id" for wait in waits.values()):
-        return [Target(first.pid)]
-    if present and group.may_span_machines:
-        return [Target(rank.pid) for rank in present]
-    found = [Target(rank.pid) for rank in present] + [Target(None, n) for n in group.missing]
-    return found or [Target(rank.pid) for rank in dead]
+def _outvoted(sides: Sides, cause: Cause, finding: str | None, *, closed: bool = True) -> RankWaits:
+    """The majority waits for the rest. In a tie each waits for the others, which is a cycle."""
+    is_tie = len(sides[0]) == len(sides[1])
+    blamed = [Target(pid) for side in (sides if is_tie else sides[1:]) for pid in side]
+    waiting = [pid for side in (sides if is_tie else sides[:1]) for pid in side]
+    return RankWaits(cause, dict.fromkeys(waiting, blamed), finding, closed=closed)
 
 
 def _describe_entry(entry: Collective) -> str:
@@ -125,123 +86,179 @@ def _describe_entry(entry: Collective) -> str:
 
 
 def _signature(entry: Collective) -> Hashable:
-    # Ranks may rightly give these operations inputs of different sizes.
-    is_uneven = any(word in entry.operation for word in ("all_to_all", "scatter", "gather"))
+    is_uneven = any(word in entry.operation for word in _UNEVEN_OPERATIONS)
     return entry.operation, entry.dtypes[:1], None if is_uneven else entry.sizes
 
 
-def _from_recorders(group: Group, waits: Mapping[int, Wait]) -> RankWaits | None:
-    """The oldest collective that some rank has entered and not finished."""
-    logs: defaultdict[str, dict[int, tuple[Collective, ...]]] = defaultdict(dict)
-    for rank in group.live:
-        for record in rank.recorder.groups if rank.recorder else ():
-            logs[record.name][rank.pid] = record.collectives
-    fallback = None
-    for _, by_rank in sorted(logs.items()):
-        pending = [c.sequence for log in by_rank.values() for c in log if not c.finished]
-        if not pending:
-            continue
-        sequence = min(pending)
-        entries = {p: c for p, log in by_rank.items() for c in log if c.sequence == sequence}
-        behind = [p for p, log in by_rank.items() if all(c.sequence < sequence for c in log)]
-        sides = _sides(list(entries), lambda pid, seen=entries: _signature(seen[pid]))  # type: ignore[misc]
-        title = f"collective #{sequence} ({entries[sides[0][0]].operation})"
-        if len(sides) > 1:
-            told = _contrast(group, sides, lambda pid, seen=entries: _describe_entry(seen[pid]))  # type: ignore[misc]
-            return _outvoted(sides, "collective-mismatch", f"at collective #{sequence}: {told}")
-        if behind:
-            finding = f"{_label(group, behind)} did not enter {title}"
-            is_mismatch = all(pid in waits and waits[pid].kind is Kind.COLLECTIVE for pid in behind)
-            targets = {pid: [Target(p) for p in behind] for pid in entries if pid in waits}
-            cause: Cause = "collective-mismatch" if is_mismatch else "collective-wait"
-            fallback = _merge(fallback, RankWaits(cause, targets, finding, closed=is_mismatch))
-        else:
-            fallback = fallback or RankWaits("collective-wait", finding=f"they are in {title}")
-    return fallback
+class _Group:
+    def __init__(self, peers: Sequence[Peer], missing: Sequence[int], may_be_remote: bool) -> None:
+        self.peers = {peer.pid: peer for peer in peers}
+        self.by_number = {peer.claim.rank: peer for peer in peers}
+        self.waits = {p.pid: p.wait for p in peers if p.wait and p.wait.kind in COMMUNICATION}
+        self.missing, self.may_be_remote = missing, may_be_remote
 
+    def sides(self, key: Callable[[Peer], Hashable]) -> Sides:
+        return _sides({pid: key(self.peers[pid]) for pid in self.waits})
 
-def _merge(first: RankWaits | None, second: RankWaits) -> RankWaits:
-    """Ranks may be stuck in collectives of different process groups."""
-    if first is None or not first.targets:
-        return second
-    first.targets = second.targets | first.targets
-    first.finding = f"{first.finding}; {second.finding}"
-    return first
+    def label(self, pids: list[int]) -> str:
+        numbers = [rank for pid in pids if (rank := self.peers[pid].claim.rank) is not None]
+        noun, shown = ("rank", numbers) if len(numbers) == len(pids) else ("pid", pids)
+        return f"{noun}{'s' * (len(pids) > 1)} {number_ranges(shown)}"
 
-
-def _all_are_waiting(
-    group: Group, waits: Mapping[int, Wait], site: Callable[[int], Hashable]
-) -> RankWaits:
-    pids, kinds = list(waits), {wait.kind for wait in waits.values()}
-    peers = {pid: [Target(other) for other in pids if other != pid] for pid in pids}
-    if len(pids) == 1:
-        return RankWaits(_CAUSES[waits[pids[0]].kind])
-    if kinds == {Kind.TRANSFER}:
-        return RankWaits("deadlock", peers, closed=True)
-    if kinds == {Kind.DEVICE}:
-        finding = "every rank waits on its GPU, and nothing shows which one is behind"
-        return RankWaits("device-wait", finding=finding, names_nobody=True)
-    if Kind.DEVICE in kinds:
-        sides = _sides(pids, lambda pid: waits[pid].kind is Kind.DEVICE)
-        result = _outvoted(sides, "device-wait", None)
-        result.closed = False
-        return result
-    named = all(wait.operation for wait in waits.values())
-    sides = _sides(
-        pids,
-        lambda pid: (
-            waits[pid].kind,
-            waits[pid].operation if named and waits[pid].kind is not Kind.STORE else None,
-        ),
-    )
-    if len(sides) == 1:
-        sides = _sides(pids, site)
-    cause = "collective-mismatch" if kinds == {Kind.COLLECTIVE} else _majority_cause(sides, waits)
-    if len(sides) > 1:
-        result = _outvoted(sides, cause, None)
-        result.closed = kinds != {Kind.STORE}
-        return result
-    if kinds == {Kind.STORE}:
-        return RankWaits(
-            cause, peers, "every rank waits in the store, so none is left to set the key"
+    def contrast(self, sides: Sides, describe: Callable[[Peer], str]) -> str:
+        return ", ".join(
+            f"{self.label(side)} {describe(self.peers[side[0]])}" for side in sides[:4]
         )
-    finding = (
-        "every rank is in the same call, so stacks name nobody: sizes, groups or the number of "
-        "calls may differ, which hangwatch.torch.enable() would show"
-    )
-    return RankWaits("collective-wait", finding=finding, names_nobody=True)
 
+    def majority_cause(self, sides: Sides) -> Cause:
+        kinds = {
+            self.waits[pid].kind for side in sides if len(side) == len(sides[0]) for pid in side
+        }
+        return next(cause for kind, cause in _CAUSES.items() if kind in kinds)
 
-def _majority_cause(sides: list[list[int]], waits: Mapping[int, Wait]) -> Cause:
-    kinds = {waits[pid].kind for side in sides if len(side) == len(sides[0]) for pid in side}
-    return next(cause for kind, cause in _CAUSES.items() if kind in kinds)
+    def disagreement(self) -> RankWaits | None:
+        """Ranks that cannot meet, because they were told different things."""
+        claims = [self.peers[pid].claim for pid in self.waits]
+        if not any(wait.row in _SETUP_ROWS for wait in self.waits.values()):
+            return None
+        if len(sides := self.sides(lambda peer: peer.claim.port)) == 1:
+            # The host may call itself localhost while the others use its name.
+            sides = _sides(
+                {
+                    p: c.machine
+                    for p, c in zip(self.waits, claims, strict=True)
+                    if c.rank != 0 or c.machine
+                }
+            )
+        if len(sides) > 1 and all(claim.port for claim in claims):
+            told = self.contrast(sides, lambda peer: f"at {peer.claim.address}")
+            return _outvoted(sides, "store-wait", f"they disagree on the address: {told}")
+        sides = self.sides(lambda peer: peer.claim.world_size)
+        if len(sides) == 1 or not all(claim.world_size for claim in claims):
+            return None
+        told = self.contrast(sides, lambda peer: f"with {peer.claim.world_size}")
+        finding = f"they disagree on the world size: {told}"
+        right = [side for side in sides if self.peers[side[0]].claim.world_size == len(self.peers)]
+        if len(sides[0]) == len(sides[1]) and right:
+            wrong = [Target(pid) for side in sides if side is not right[0] for pid in side]
+            return RankWaits("store-wait", dict.fromkeys(right[0], wrong), finding, closed=True)
+        return _outvoted(sides, "store-wait", finding)
+
+    def absentees(self) -> list[Target]:
+        """Ranks that are not waiting with the others. One that finished well is the last suspect."""
+        others = [peer for peer in self.peers.values() if peer.pid not in self.waits]
+        first = self.by_number.get(0)
+        if first in others and any(wait.row == "nccl-id" for wait in self.waits.values()):
+            return [Target(first.pid)]
+        # Ranks that die later usually die of the first one's death.
+        deaths = [p.exited_at for p in others if p.exited_at is not None and p.exit_code != 0]
+        earliest = min(deaths, default=None)
+        failed = [p for p in others if deaths and p.exited_at == earliest and p.exit_code != 0]
+        blocked = [peer for peer in others if peer.exited_at is None]
+        present = blocked + [peer for peer in failed if peer.exit_code is not None] or failed
+        unseen = [] if present and self.may_be_remote else self.missing
+        found = [Target(peer.pid) for peer in present] + [Target(None, rank) for rank in unseen]
+        return found or [Target(peer.pid) for peer in others]
+
+    def oldest_unfinished(self, logs: dict[int, tuple[Collective, ...]]) -> RankWaits | None:
+        """In one process group, by its ranks' Flight Recorders."""
+        pending = [entry.sequence for log in logs.values() for entry in log if not entry.finished]
+        if not pending:
+            return None
+        number = min(pending)
+        entries = {pid: c for pid, log in logs.items() for c in log if c.sequence == number}
+        behind = [pid for pid, log in logs.items() if all(c.sequence < number for c in log)]
+        sides = _sides({pid: _signature(entry) for pid, entry in entries.items()})
+        if len(sides) > 1:
+            told = self.contrast(sides, lambda peer: _describe_entry(entries[peer.pid]))
+            return _outvoted(sides, "collective-mismatch", f"at collective #{number}: {told}")
+        title = f"collective #{number} ({entries[sides[0][0]].operation})"
+        if not behind:
+            return RankWaits("collective-wait", finding=f"the wait is for {title}")
+        elsewhere = all(p in self.waits and self.waits[p].kind is Kind.COLLECTIVE for p in behind)
+        return RankWaits(
+            "collective-mismatch" if elsewhere else "collective-wait",
+            dict.fromkeys(entries.keys() & self.waits.keys(), [Target(pid) for pid in behind]),
+            f"{self.label(behind)} did not enter {title}",
+            closed=elsewhere,
+        )
+
+    def from_recorders(self) -> RankWaits | None:
+        logs: defaultdict[str, dict[int, tuple[Collective, ...]]] = defaultdict(dict)
+        for peer in self.peers.values():
+            for record in peer.records:
+                logs[record.name][peer.pid] = record.collectives
+        found = [result for name in sorted(logs) if (result := self.oldest_unfinished(logs[name]))]
+        if not (naming := [result for result in found if result.targets]):
+            return next(iter(found), None)
+        # Ranks may be stuck in collectives of different process groups.
+        is_mismatch = all(result.cause == "collective-mismatch" for result in naming)
+        return RankWaits(
+            "collective-mismatch" if is_mismatch else "collective-wait",
+            {pid: targets for result in naming[::-1] for pid, targets in result.targets.items()},
+            "; ".join(result.finding or "" for result in naming[:3]),
+            closed=is_mismatch,
+        )
+
+    def all_are_waiting(self) -> RankWaits:
+        waits = self.waits
+        kinds = {wait.kind for wait in waits.values()}
+        everyone = dict.fromkeys(waits, [Target(pid) for pid in waits])
+        if kinds == {Kind.DEVICE}:
+            finding = "every rank waits on its GPU, and nothing shows which one is behind"
+            return RankWaits("device-wait", finding=finding, names_nobody=True)
+        if len(waits) == 1:
+            return RankWaits(_CAUSES[kinds.pop()])
+        if kinds == {Kind.TRANSFER}:
+            return RankWaits("deadlock", everyone, closed=True)
+        if Kind.DEVICE in kinds:
+            sides = _sides({pid: wait.kind is Kind.DEVICE for pid, wait in waits.items()})
+            return _outvoted(sides, "device-wait", None, closed=False)
+        is_named = all(wait.operation for wait in waits.values())
+        sides = _sides({
+            pid: (wait.kind, wait.operation if is_named and wait.kind is not Kind.STORE else None)
+            for pid, wait in waits.items()
+        })  # fmt: skip
+        if len(sides) == 1:
+            sides = self.sides(lambda peer: peer.site)
+        cause = "collective-mismatch" if kinds == {Kind.COLLECTIVE} else self.majority_cause(sides)
+        if len(sides) > 1:
+            return _outvoted(sides, cause, None, closed=kinds != {Kind.STORE})
+        if kinds == {Kind.STORE}:
+            return RankWaits(cause, everyone, "every rank waits, so none is left to set the key")
+        finding = (
+            "every rank is in the same call, so stacks name nobody: sizes, groups or the number of "
+            "calls may differ, which hangwatch.torch.enable() would show"
+        )
+        return RankWaits("collective-wait", finding=finding, names_nobody=True)
+
+    def judge(self) -> RankWaits:
+        if disagreement := self.disagreement():
+            return disagreement
+        recorded = self.from_recorders()
+        if recorded and recorded.cause == "collective-mismatch":
+            return recorded
+        if absent := self.absentees():
+            cause = self.majority_cause(_sides({pid: w.kind for pid, w in self.waits.items()}))
+            result = RankWaits(cause, dict.fromkeys(self.waits, absent))
+        else:
+            result = self.all_are_waiting()
+        if recorded and recorded.targets:
+            result.names_nobody, result.finding = False, recorded.finding
+            result.targets = (result.targets if absent else {}) | recorded.targets
+        elif recorded:
+            same = ", which every rank has entered alike, so nobody is named" * result.names_nobody
+            result.finding = f"{recorded.finding}{same}"
+        for pid in result.targets:
+            named = self.waits[pid].peer if pid in self.waits else None
+            if named is not None and (peer := self.by_number.get(named)) and peer.pid != pid:
+                result.targets[pid] = [Target(peer.pid)]
+        return result
 
 
 def rank_waits(
-    group: Group, all_waits: Mapping[int, Wait | None], site: Callable[[int], Hashable]
+    peers: Sequence[Peer], missing: Sequence[int], *, may_be_remote: bool
 ) -> RankWaits | None:
-    """None if no rank waits for another. `site` gives the line from which a rank made its call."""
-    waits = {pid: w for pid, w in all_waits.items() if w and w.kind in COMMUNICATION}
-    if not waits:
-        return None
-    if disagreement := _disagreement(group, waits):
-        return disagreement
-    recorded = _from_recorders(group, waits)
-    if recorded and recorded.cause == "collective-mismatch":
-        return recorded
-    if absent := _absentees(group, waits):
-        cause = _majority_cause(_sides(list(waits), lambda pid: waits[pid].kind), waits)
-        result = RankWaits(cause, dict.fromkeys(waits, absent))
-    else:
-        result = _all_are_waiting(group, waits, site)
-    if recorded and recorded.targets:
-        result.names_nobody, result.finding = False, recorded.finding
-        result.targets = (result.targets if absent else {}) | recorded.targets
-    elif recorded:
-        same = "every rank has entered it with the same arguments" if result.names_nobody else None
-        result.finding = ", and ".join(filter(None, [recorded.finding, same]))
-    for pid in result.targets:
-        peer = group.by_number(waits[pid].peer) if waits[pid].peer is not None else None
-        if peer and peer.pid != pid:
-            result.targets[pid] = [Target(peer.pid)]
-    return result
+    """None if no rank waits for another. `missing` are the ranks of which nothing is known."""
+    group = _Group(peers, missing, may_be_remote)
+    return group.judge() if group.waits else None

@@ -72,7 +72,7 @@ class Cases:
         case.incident = msgspec.structs.replace(case.incident, revision=revision, **changes)
         case.path, case.is_written = self._reporter.record(case.incident), True
 
-    def _describe(self, verdict: Verdict, base: Incident) -> Incident:
+    def describe(self, verdict: Verdict, base: Incident) -> Incident:
         scene, unit = verdict.graph.scene, verdict.graph.unit
         printing = [scene.test_process(unit.roots[0]), *unit.live] if unit.kind == "test" else []
         printing = [
@@ -91,7 +91,7 @@ class Cases:
     def open(self, verdict: Verdict, decision: Decision) -> Case:
         blank = context.blank_incident("stall", self._observer.origin.job)
         unit = verdict.graph.unit
-        case = Case(unit.key, self._describe(verdict, blank), verdict, unit.live)
+        case = Case(unit.key, self.describe(verdict, blank), verdict, unit.live)
         self._open[unit.key], self.found_stall = case, True
         self._decide(case, decision, is_news=True)
         return case
@@ -113,7 +113,7 @@ class Cases:
             if decision.end:
                 self._last_ended.remove(earlier)
                 earlier.key, earlier.verdict = verdict.graph.unit.key, verdict
-                note = f"after the first ending, the hang went on: {self._describe(verdict, earlier.incident).summary}"
+                note = f"after the first ending, the hang went on: {self.describe(verdict, earlier.incident).summary}"
                 earlier.incident = msgspec.structs.replace(
                     earlier.incident, notes=(*earlier.incident.notes, note)
                 )
@@ -122,7 +122,7 @@ class Cases:
         elif case is None:
             self.open(verdict, decision)
         elif case.acted_at is None and decision.end:
-            case.verdict, case.incident = verdict, self._describe(verdict, case.incident)
+            case.verdict, case.incident = verdict, self.describe(verdict, case.incident)
             self._decide(case, decision, is_news=False)
         else:
             return False

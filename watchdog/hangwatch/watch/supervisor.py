@@ -60,11 +60,11 @@ class _WatchingThread(threading.Thread):
             self.witnessed.set()
 
     def _watch(self) -> None:
-        from hangwatch.watch.watcher import Watcher
+        from hangwatch.watch.fleet import open_watcher
 
         assert self.child.stat is not None, "/proc is not mounted"
         lineage = Lineage(self.child.stat, ProcessTable(), self.child.is_the_jobs)
-        watcher = self.watcher = Watcher(
+        watcher = self.watcher = open_watcher(
             lineage, self.origin, self.settings, self.reporter, self.ledger
         )
         failures = 0

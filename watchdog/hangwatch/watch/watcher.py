@@ -112,10 +112,9 @@ class Watcher:
         assert self.assessment is not None
         self.cases.follow(self.assessment)
         for verdict in self.assessment.verdicts:
-            if not any(member.pid in examined for member in verdict.graph.unit.live):
-                # Ending takes time too, in which the other units may have gone on.
-                if self.cases.hear(verdict):
-                    return 0
+            is_fresh = examined.isdisjoint(member.pid for member in verdict.graph.unit.live)
+            if is_fresh and self.cases.hear(verdict):
+                return 0  # Ending takes time too, in which the other units may have gone on.
         history = self.judge.history
         has_newcomer = any(
             history.now - process.first_seen < NEWCOMER_SECONDS and process.pid != history.root
