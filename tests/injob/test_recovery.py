@@ -97,6 +97,13 @@ def test_pytest_goes_on_after_a_late_watchers_sigint(jobs, phase, passed):
     assert_carries_verdict(jobs, job, f"test_{phase}", passed)
 
 
+@pytest.mark.parametrize("watched", [True, False])
+def test_busy_loop_is_interrupted_where_python_has_no_line_number(jobs, watched):
+    job = start(jobs, "test_spins", "--tb=short", watched=watched)
+    interrupt(jobs, job, "call")
+    assert "in spin" in assert_carries_verdict(jobs, job, "test_spins")
+
+
 def test_second_signal_interrupts_a_stuck_teardown(jobs):
     job = start(jobs, "test_twice")
     interrupt(jobs, job, "call")

@@ -1,6 +1,7 @@
 """Tests that get stuck in different places, and say when. Choose among them with -k."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -14,10 +15,14 @@ import pytest
 pytest_plugins = ["pytester"]
 
 
+def announce(place):
+    Path(os.environ.get("MARKS", "."), f"stuck-{place}").write_text(str(os.getpid()))
+
+
 def hang(place):
     """Until interrupted, or released by a file."""
-    release = Path(os.environ.get("MARKS", "."), f"release-{place}")
-    release.with_name(f"stuck-{place}").write_text(str(os.getpid()))
+    release = Path(f"release-{place}")
+    announce(place)
     while not release.exists():
         time.sleep(0.01)
 
@@ -76,6 +81,17 @@ def test_swallows():
         hang("call")
 
 
+def spin():
+    """The only place where this loop handles a signal has no line number."""
+    for number in itertools.chain(map(announce, ["call"]), itertools.count()):
+        if number is not None:
+            _last = number
+
+
+def test_spins():
+    spin()
+
+
 def test_deaf():
     signal.signal(signal.SIGURG, signal.SIG_IGN)
     hang("call")
@@ -111,7 +127,7 @@ def test_nested(pytester):
 
 class Legacy(unittest.TestCase):
     def test_legacy(self):
-        hang("call")
+        spin()
 
 
 def test_after(slow_start):

@@ -10,6 +10,8 @@ from typing import Any
 
 import pytest
 
+from hangwatch.injob.tracebacks import with_line_numbers
+
 Wrapper = Generator[None, Any, None]
 
 outermost = pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -48,7 +50,7 @@ class LateWatcherRecovery:
 
 def _force_failure(outcome: Any, message: str) -> None:
     __tracebackhide__ = True
-    failure = pytest.fail.Exception(message).with_traceback(outcome.excinfo[2])
+    failure = pytest.fail.Exception(message).with_traceback(with_line_numbers(outcome.excinfo[2]))
     if not hasattr(outcome, "force_exception"):
         raise failure  # how it was done before pluggy 1.1
     outcome.force_exception(failure)

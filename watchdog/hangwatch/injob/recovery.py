@@ -11,6 +11,7 @@ import pytest
 from _pytest._code.code import ReprEntryNative, ReprExceptionInfo, ReprFileLocation, ReprTraceback
 
 from hangwatch.injob.outlet import outlet
+from hangwatch.injob.tracebacks import TracebackMender
 
 # Ignored by default, so one that comes too late, or after an exec, harms nothing.
 INTERRUPT: int = getattr(signal, "SIGURG", 0)
@@ -21,7 +22,8 @@ CRASHED = "???"
 class Interrupter:
     """Raises `verdict()` in the main thread when the watcher's signal comes, if there is one."""
 
-    def __init__(self, verdict: Callable[[], str | None]) -> None:
+    def __init__(self, verdict: Callable[[], str | None], mender: TracebackMender) -> None:
+        self._mender = mender
         self.recovers_from_sigint = False
         self._verdict = verdict
         self._handler = self._interrupt
@@ -48,7 +50,9 @@ class Interrupter:
         __tracebackhide__ = True
         if (message := self._verdict()) is not None and _is_in_a_phase(frame):
             # A BaseException, and one after which pytest tears fixtures down properly.
-            pytest.fail(message)
+            failure = pytest.fail.Exception(message)
+            self._mender.expect(failure)
+            raise failure
 
 
 def _is_in_a_phase(frame: FrameType | None) -> bool:

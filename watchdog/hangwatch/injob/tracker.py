@@ -17,6 +17,7 @@ from hangwatch.injob.layout import GREETED_WORD, PHASE_WORD, PHASES, VERDICTS_WO
 from hangwatch.injob.ledger import Ledger
 from hangwatch.injob.marker import read_marker
 from hangwatch.injob.outlet import outlet
+from hangwatch.injob.tracebacks import TracebackMender
 
 first = pytest.hookimpl(tryfirst=True)
 
@@ -68,7 +69,7 @@ class Tracker:
         self._attempt: Attempt | None = None
         self._ledger: Ledger | None = None
         self._verdicts: dict[str, str] = {}
-        self.interrupter = recovery.Interrupter(self.verdict)
+        self.interrupter = recovery.Interrupter(self.verdict, TracebackMender(config.pluginmanager))
         Tracker.current = self
         self._describe(None)
         self._enter("collection")
