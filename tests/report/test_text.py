@@ -137,7 +137,7 @@ def test_the_same_pid_on_another_host_is_another_process():
 def test_a_loop_of_parents_and_a_deep_tree_are_shown():
     processes = tuple(Process(pid=n, ppid=(n + 1) % 3000, role="helper") for n in range(3000))
     shown = text(replace(orphans(), processes=processes, actions=()), everything=True)
-    assert shown.count("helper (pid") == 3001
+    assert shown.count("process (pid") == 3001
 
 
 def test_orphans_name_their_test_and_what_could_not_be_killed():

@@ -67,6 +67,8 @@ def watchdog(rank):
         ("nvcc fatal   : Unsupported gpu architecture 'compute_90'", "extension-build"),
         ('csrc/a.cu(12): error: identifier "x" is undefined', "extension-build"),
         ("/usr/bin/ld: cannot find -laio", "extension-build"),
+        ("E   Failed: hangwatch: store-wait: rank 1 has waited 2m", "store-wait"),
+        ("E   Failed: hangwatch: no-progress: pytest has waited 2m", "process-timeout"),
         ("Worker 1 hung.", "process-timeout"),
         ("!!! _pytest.outcomes.Exit: Test hanged, exiting !!!!!!", "process-timeout"),
         ("Timeout (0:05:00)!", "process-timeout"),

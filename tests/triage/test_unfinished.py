@@ -36,6 +36,8 @@ def test_a_later_session_does_not_end_an_earlier_ones_test():
         f"{SESSION}a.py::test_b <- base.py PASSED [0.1s] [ 50%]\na.py::test_a <- base.py ",
         f"{SESSION}a.py::test_a RERUN [ 50%]\na.py::test_a ",
         f"{SESSION}a.py::test_a \n===== warnings summary =====\na.py::test_b\n  a warning\n",
+        f"{SESSION}a.py::test_a \nhangwatch: deadlock in b.py::test_b\n  test  b.py::test_b\n",
+        f"{SESSION}collected 1 item a.py::test_a ",
         f"{SESSION}a.py::test_a SUBPASSED(n=1) [100%]\n",
         f"{SESSION}a.py::test_b \na.py::test_a \n[gw1] [ 50%] PASSED a.py::test_b \n",
         "a.py::test_a \na.py::test_b \n[gw1] [ 50%] PASSED a.py::test_b \n",

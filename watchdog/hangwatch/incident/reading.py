@@ -34,7 +34,7 @@ def decode_incident(data: bytes) -> Incident:
         raise HangwatchError(_TOO_LARGE)
     document = _parse(data)
     if not isinstance(document, dict) or type(document.get("schema_version")) is not int:
-        raise HangwatchError("not a hangwatch incident: it is JSON, but has no schema_version")
+        raise HangwatchError("not a hangwatch incident: its JSON has no integer schema_version")
     if (version := document["schema_version"]) > SCHEMA_VERSION:
         raise HangwatchError(
             f"written by a newer hangwatch (schema version {version}; this one reads up to "

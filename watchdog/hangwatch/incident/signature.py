@@ -22,19 +22,24 @@ def _innermost_user_frames(processes: Iterable[Process]) -> list[Frame]:
 
 
 def sites(incident: Incident) -> list[Frame]:
-    """The lines of user code at which the culprits stand or, failing that, everybody else."""
+    """The lines of user code at which the culprits stand or, failing that, their waiters."""
     pids = {culprit.pid for culprit in incident.culprits}
+    waiting = {edge.pid for edge in incident.waits if edge.on_pid in pids}
     return (
         [culprit.frame for culprit in incident.culprits if culprit.frame]
         or _innermost_user_frames(p for p in incident.processes if p.pid in pids)
+        or _innermost_user_frames(p for p in incident.processes if p.role == "rank")
+        or _innermost_user_frames(p for p in incident.processes if p.pid in waiting)
         or _innermost_user_frames(incident.processes)
     )
 
 
 def signature(incident: Incident) -> str:
     """Eight hex digits. One stuck line that several tests reach is one hang."""
+    # A process that passed a deadline may be in a loop, and on another line each time.
+    is_moving = incident.cause in ("test-timeout", "heartbeat-missed")
     parts = {
-        f"{PurePosixPath(frame.file).name} {frame.function} {(frame.source or '').strip()}"
+        f"{PurePosixPath(frame.file).name} {frame.function} {'' if is_moving else frame.source}"
         for frame in sites(incident)
     }
     if not parts:

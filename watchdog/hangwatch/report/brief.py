@@ -46,20 +46,15 @@ def _stall(facts: Facts) -> Iterator[str]:
     if absent := facts.absent_culprits():
         yield f"culprit: {some(absent, 4)}"
     for group in facts.culprits[:_GROUPS_SHOWN]:
-        yield f"culprit: {_whereabouts(facts, group)}"
+        yield f"culprit: {facts.whereabouts(group)}"
         site = facts.site(group.shown)
         if quoted := group.shown.last_error or (site and site.source):
             yield f"    {str(quoted).strip()}"
     yield from _rest("also culprits", facts.culprits)
-    for group in facts.waiters[:_GROUPS_SHOWN]:
-        yield f"{'waiting' if group.doing else 'also'}: {_whereabouts(facts, group)}"
-    yield from _rest("also waiting", facts.waiters)
-
-
-def _whereabouts(facts: Facts, group: Group) -> str:
-    site = facts.site(group.shown)
-    parts = (group.label, site and f"at {facts.place(site)},", group.doing)
-    return " ".join(part for part in parts if isinstance(part, str) and part).rstrip(",")
+    waiters = [group for group in facts.waiters if not facts.is_onlooker(group)]
+    for group in waiters[:_GROUPS_SHOWN]:
+        yield f"{'waiting' if group.doing else 'also'}: {facts.whereabouts(group)}"
+    yield from _rest("also waiting", waiters)
 
 
 def _rest(label: str, groups: list[Group]) -> Iterator[str]:

@@ -54,20 +54,25 @@ def rank_of(process: Process) -> int | None:
     return None if process.role == "helper" else process.rank
 
 
+def _noun(process: Process) -> str:
+    """`helper` is the role of anything that has no other, the job's own first process too."""
+    return "process" if process.role in ("helper", "") else process.role
+
+
 def name_ranks(ranks: Iterable[int]) -> str:
     distinct = set(ranks)
     return f"rank{'s' * (len(distinct) > 1)} {some(number_ranges(distinct).split(', '), 8)}"
 
 
 def name_all(processes: Sequence[Process]) -> str:
-    """`rank 1 (pid 42)`, `ranks 0-5, 7`, `3 helpers`."""
+    """`rank 1 (pid 42)`, `ranks 0-5, 7`, `3 workers`."""
     if len(processes) == 1:
         (process,) = processes
         rank = rank_of(process)
-        name = (process.role or "process") if rank is None else f"rank {rank}"
+        name = _noun(process) if rank is None else f"rank {rank}"
         return f"{name} (pid {process.pid}{f' on {process.host}' if process.host else ''})"
     ranks = [rank for process in processes if (rank := rank_of(process)) is not None]
-    roles = Counter(p.role or "process" for p in processes if rank_of(p) is None)
+    roles = Counter(_noun(p) for p in processes if rank_of(p) is None)
     names = [name_ranks(ranks)] if ranks else []
     return some(names + [count(number, role) for role, number in roles.items()], 4)
 
@@ -94,6 +99,7 @@ class Facts:
         self._waits: dict[Key, list[WaitEdge]] = {}
         for edge in incident.waits:
             self._waits.setdefault(self.key(edge), []).append(edge)
+        self._has_ranks = any(rank_of(process) is not None for process in incident.processes)
         others = [p for p in incident.processes if not self.is_culprit(p)]
         self.culprits = self._groups(filter(self.is_culprit, incident.processes))
         self.waiters = self._groups(filter(self._is_waiter, others))
@@ -137,6 +143,16 @@ class Facts:
 
     def place(self, frame: Frame) -> str:
         return str(describe(frame, self.cwd))
+
+    def whereabouts(self, group: Group) -> str:
+        """`ranks 0-5 at train.py:41 in step, in all_reduce, for rank 6`."""
+        site = self.site(group.shown)
+        parts = (group.label, f"at {self.place(site)}," if site else "", group.doing)
+        return " ".join(filter(None, parts)).rstrip(",")
+
+    def is_onlooker(self, group: Group) -> bool:
+        """Where ranks are stuck, the stacks of the launchers and workers above them say little."""
+        return self._has_ranks and rank_of(group.shown) is None and not self.is_culprit(group.shown)
 
     def threads(self, process: Process, *, everything: bool) -> list[tuple[str, Thread]]:
         """The main thread, then one of each alike set of the others that run user code."""
@@ -223,6 +239,8 @@ class Facts:
         found = {self.key(p): p for edge in edges if (p := self.awaited(edge))}
         absent = [e.on_rank for e in edges if e.on_rank is not None and not self.awaited(e)]
         whom = [name_all(list(found.values()))] if found else []
+        if len(alike) > 1 and set(found) == set(map(self.key, alike)):
+            whom = ["each other"]
         whom += [name_ranks(absent)] if absent else []
         what = shorten(some((edge.what for edge in edges), 2), 200)
         return f"in {what}, for {' and '.join(whom)}" if whom else f"in {what}"

@@ -1,9 +1,10 @@
 """The wait-for graph, laid out from left to right so that the waiting ends on the right."""
 
 import functools
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
-from hangwatch.report.facts import Facts, Group, name_ranks, some
+from hangwatch.report.facts import Facts, Group, ending, name_ranks, some
 from hangwatch.text import shorten
 
 WIDTH, HEIGHT = 232, 58
@@ -61,6 +62,9 @@ def wait_graph(facts: Facts) -> Graph | None:
             nodes[index].y = _MARGIN + (down + (tallest - len(column)) / 2) * (HEIGHT + _GAP_Y)
     edges = _without_shortcuts(nodes, edges)
     arrows = [_arrow(nodes[a], nodes[b], some(whats, 1)) for (a, b), whats in edges.items()]
+    # Arrows that leave a node side by side share one label.
+    labelled = {(arrow.x, arrow.y): arrow for arrow in arrows}
+    arrows = [a if labelled[a.x, a.y] is a else replace(a, label="") for a in arrows]
     has_arcs = any(nodes[a].x >= nodes[b].x for a, b in edges)
     return Graph(
         nodes,
@@ -106,9 +110,11 @@ def _node(facts: Facts, group: Group) -> Node:
     site = facts.site(process)
     if site and process.exit_code is None:
         detail = facts.place(site).rpartition("/")[2]
-        detail = detail if len(detail) <= _CHARACTERS else detail.partition(" in ")[0]
+        if len(detail) > _CHARACTERS:
+            # The line number matters more than the function, or the start of the file's name.
+            detail = shorten(detail.partition(" in ")[0][::-1], _CHARACTERS)[::-1]
     else:
-        detail = group.doing or process.command
+        detail = ending(process) or process.command
     kind = "culprit" if facts.is_culprit(process) else "waiter" if facts.waits(process) else "other"
     return Node(group.label, detail, kind, is_many=len(group.members) > 1)
 
@@ -147,7 +153,9 @@ def _without_shortcuts(nodes: list[Node], edges: Edges) -> Edges:
 def _arrow(source: Node, target: Node, what: str) -> Arrow:
     x1, y1 = source.x + WIDTH + 4 * source.is_many, source.y + HEIGHT / 2
     y2 = target.y + HEIGHT / 2
-    label = shorten(what.removeprefix("c10d::"), 17)
+    label = shorten(re.sub("^(?:c10d::|an? |the )", "", what), 17)
+    if label.endswith("…") and " " in label:
+        label = label.rpartition(" ")[0] + "…"
     if source.x < target.x:
         x2 = target.x - 2
         middle = (x1 + x2) / 2

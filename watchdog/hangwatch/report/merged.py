@@ -21,7 +21,7 @@ class Branch:
 
 
 def merged_stacks(facts: Facts, *, everything: bool) -> list[Branch]:
-    groups = facts.culprits + facts.waiters
+    groups = [g for g in facts.culprits + facts.waiters if not facts.is_onlooker(g)]
     members = [p for group in groups for p in group.members if python_frames(main_thread(p))]
     stacks = {id(p): python_frames(main_thread(p))[::-1] for p in members}
 

@@ -119,6 +119,7 @@ def _telling(frames: Sequence[Frame], is_innermost: bool) -> set[int]:
         for i, frame in enumerate(frames[: python[0] if python else None])
         if "::" in (name := short_function(frame.function)) and not name.startswith(_PLUMBING)
     ]
+    native = [i for i in native if "::detail::" not in frames[i].function] or native
     kept = {*user[:_USER_FRAMES_SHOWN], *python[: 1 if user else 3], *native[:1]}
     return kept or set(range(3))
 

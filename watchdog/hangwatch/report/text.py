@@ -37,7 +37,7 @@ class _Page:
         if absent := facts.absent_culprits():
             self._screen.heading(("Culprit: ", "bold red"), some(absent, 8))
         self._groups("Culprit", "bold red", facts.culprits)
-        self._groups("Waiting" if incident.cause else "Stack", "bold yellow", facts.waiters)
+        self._waiters()
         if self._everything or not (facts.culprits or facts.waiters):
             stacked = [group for group in facts.bystanders if group.shown.threads]
             self._groups("Stack", "bold", stacked)
@@ -60,12 +60,23 @@ class _Page:
         colour = "bold green" if is_well else "bold red"
         self._screen.line((f"{title}: ", colour), (incident.summary, "bold"))
         rows = facts.details()
-        rows += [("evidence", line) for line in incident.evidence[: self._limit(2)]]
         if self._everything:
+            rows += [("evidence", line) for line in incident.evidence]
             rows += [("command", incident.job.command)] if incident.job else []
             rows += [("id", f"{incident.id}, revision {incident.revision}")]
         for label, value in rows:
             self._screen.line((f"{label:<9}", "dim"), value, indent=2, hang=9)
+
+    def _waiters(self) -> None:
+        facts = self._facts
+        if not facts.incident.cause:
+            self._groups("Stack", "bold", facts.waiters)
+            return
+        in_full = [g for g in facts.waiters if self._everything or not facts.is_onlooker(g)]
+        self._groups("Waiting", "bold yellow", in_full)
+        if not self._everything:
+            onlookers = filter(facts.is_onlooker, facts.waiters)
+            self._list("Also waiting", [facts.whereabouts(group) for group in onlookers])
 
     def _limit(self, usual: int) -> int | None:
         return None if self._everything else usual

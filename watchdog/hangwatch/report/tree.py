@@ -1,12 +1,14 @@
 """The process tree, with alike siblings on one row."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hangwatch.incident.model import Process
-from hangwatch.report.facts import Facts, Key, ending, grouped, name_all, some
+from hangwatch.report.facts import Facts, Key, ending, grouped, name_all
 
 _MAX_INDENT = 36
+_FOLDER = re.compile(r"^/\S*/")
 _STATES = {"T": "stopped", "t": "traced", "Z": "zombie", "D": "uninterruptible"}
 
 
@@ -52,7 +54,7 @@ def process_tree(facts: Facts, processes: Sequence[Process], *, everything: bool
         alike, branch, indent = pending.pop()
         is_culprit = facts.is_culprit(alike[0])
         remarks = ", ".join(["culprit"] * is_culprit + list(_remarks(alike[0])))
-        command = some((process.command for process in alike), 1)
+        command = alike[0].command if everything else _FOLDER.sub("", alike[0].command)
         rows.append(Row(branch, name_all(alike), remarks, command, is_culprit))
         below = [child for process in alike for child in children.pop(facts.key(process), ())]
         pending += branches(below, indent[-_MAX_INDENT:])

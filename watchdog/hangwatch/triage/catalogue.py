@@ -118,6 +118,10 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"|AssertionError: \('\S+\.py::.*<WorkerController gw\d+>\)"
         r"|\w+: Caught \w+ in (?:DataLoader worker process|replica) \d+)",
     ),
+    # A test that hangwatch itself ended.
+    ("store-wait", Tier.WAIT, r"^Failed: hangwatch: store-wait"),
+    ("collective-timeout", Tier.WAIT, r"^Failed: hangwatch: (?:collective-|device-wait)"),
+    ("process-timeout", Tier.ENDED, r"^Failed: hangwatch: "),
     ("undefined-symbol", Tier.FAULT, r"^(?P<said>.*?undefined symbol: (?P<key>\w+))"),
     ("undefined-symbol", Tier.FAULT, r"version [`'](?P<key>[\w.]+)' not found|Symbol not found"),
     (

@@ -93,7 +93,10 @@ class LedgerRuns(_Runs):
 _OUTCOMES = "PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR|RERUN"
 _PATH = re.compile(r"(?:^|(?<=[\]:\t]))[\w./\\+-]+$")
 _ENDED = re.compile(rf"(\[gw\d+\] .{{0,30}})?(?:{_OUTCOMES})(?: \[[\d.]+s\])?$")
-_MENTIONS = (",", "shard:", "call", "setup", "teardown", "pytest", "--deselect", "#")
+# An id in a sentence, a command or a list. With no line ends, "collected 3 items" comes before one.
+_MENTION = re.compile(
+    r"(?:(?:^|\s)-*(?!items?\b|selected|errors?\b|skipped)[a-z]+|[,#]|shard:|by:|running\]) *$"
+)
 
 
 class PytestRuns:
@@ -207,4 +210,4 @@ def _said_of_test(lead: str) -> Literal["worker's outcome", "outcome", "mention"
     """What the words before a node id make of it."""
     if ended := _ENDED.search(lead):
         return "worker's outcome" if ended[1] else "outcome"
-    return "mention" if lead.rstrip().endswith(_MENTIONS) else None
+    return "mention" if _MENTION.search(lead) else None
