@@ -28,6 +28,7 @@ class Activity(enum.Enum):
     NETWORK = "exchanged TCP data"
     WOKEN = "was woken by an event"
     CHILDREN = "ran a child process"
+    MOVED_ON = "reached a line where it had not waited before"
 
 
 # These count whichever thread does them; the rest, only in one that does the unit's work.

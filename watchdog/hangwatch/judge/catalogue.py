@@ -148,13 +148,14 @@ PYTHON_ROWS = (
     Row("semaphore", Kind.LOCK, "a semaphore", r"acquire", r"threading", calling=r"wait"),
     Row("event", Kind.EVENT, "an event or condition", r"wait", r"threading"),
     Row("asyncio", Kind.EVENT_LOOP, "an idle event loop", r"_run_once", r"asyncio/base_events", calling=r"select"),
+    Row("server", Kind.SOCKET, "a server's loop", r"serve_forever", r"socketserver", calling=r"select"),
     Row("getpass", Kind.INPUT, "a password prompt", r"_raw_input", r"getpass"),
 )
 # fmt: on
 
 # Threads that never do a job's work, however busy they are.
 HOUSEKEEPING_THREADS = re.compile(
-    r"gloo_tcp_loop|pt_tcpstore\w*|pt_nccl_\w+|NCCL .*|cuda-EvtHandlr|cuda0\w+|ZMQbg/.*"
+    r"gloo_tcp_loop|pt_workerserver|pt_tcpstore\w*|pt_nccl_\w+|NCCL .*|cuda-EvtHandlr|cuda0\w+|ZMQbg/.*"
     r"|jemalloc_bg_thd|tensorpipe.*|TP_\w+"
 )
 HOUSEKEEPING_FRAMES = re.compile(

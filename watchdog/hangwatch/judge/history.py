@@ -6,6 +6,7 @@ Times are on the job's clock, which stands still while the job or hangwatch is s
 from collections.abc import Iterable, Iterator
 
 from hangwatch.judge import catalogue
+from hangwatch.judge.activity import Activity
 from hangwatch.judge.records import (
     ProcessHistory,
     Sighting,
@@ -23,6 +24,7 @@ from hangwatch.observe.model import (
 )
 
 MAX_REMEMBERED_EXITS = 256
+MAX_REMEMBERED_PLACES = 1024
 
 
 class History:
@@ -159,6 +161,12 @@ class History:
         row = thread.python_match[0].name if thread.python_match else None
         line = (row, outer or (None if row else thread.shape), stack.digest if stack else None)
         loop = (row, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
+        # A loop has only so many lines to wait on, so this cannot hide a hang for long.
+        is_new = outer and thread.sample.blocked and hash(outer) not in thread.places
+        if is_new and len(thread.places) < MAX_REMEMBERED_PLACES:
+            if thread.places:
+                thread.last[Activity.MOVED_ON] = thread.woke_at
+            thread.places.add(hash(outer))
         if not (is_continuous and thread.line and thread.line.place == line):
             thread.line = Sighting(line, self.now)
             thread.native = thread.native_match = None

@@ -110,8 +110,10 @@ class Judge:
         result.guests |= guests
         outside = meter.of_dependencies(graph)
         # Guests come and go with the wait, but the work that they did still counts.
-        memory.outside_work_at = max(memory.outside_work_at, outside.at)
-        quiet_since = result.progress[unit.key] = max(progress.at, memory.outside_work_at)
+        memory.outside_work_at = max(memory.outside_work_at, outside.doubted_at)
+        quiet_since = result.progress[unit.key] = max(
+            progress.at, outside.at, memory.outside_work_at
+        )
         checkpoints = [progress.doubted_at + suspicion, progress.doubted_at + timeout]
         checkpoints += [quiet_since + timeout, *([overdue.at] if overdue else [])]
         since = max(checkpoint for checkpoint in checkpoints if checkpoint <= now)

@@ -13,7 +13,7 @@ from hangwatch.judge.units import Unit
 from hangwatch.judge.waits import could_be_native_wait, is_on_terminal, polled_probes
 
 RECENT_SECONDS = 2.5
-_NOISE = LIGHT - {Activity.CHILDREN}
+_NOISE = LIGHT - {Activity.CHILDREN, Activity.MOVED_ON}
 _EVERYTHING = HEAVY | LIGHT
 # A process in one of these waits is not waiting for its children.
 _SELF_CONTAINED = COMMUNICATION | {
@@ -91,7 +91,7 @@ class Meter:
 
     def _computes(self, process: ProcessHistory) -> bool:
         times = (thread.last.get(Activity.COMPUTE, NEVER) for thread in process.threads.values())
-        return self.now - max(times, default=NEVER) < RECENT_SECONDS
+        return max(times, default=NEVER) == self.now
 
     @cached_property
     def _gpus_are_idle(self) -> bool:
@@ -147,10 +147,18 @@ class Meter:
         kinds = {Activity.READ}
         if all(probe.kind == "address" for probe in polled_probes(thread)):
             kinds |= {Activity.LIGHT_CPU, Activity.NETWORK}
+        if in_vain is None:
+            unsettled = _Excuse(frozenset({*kinds, Activity.WRITE}), owner.loop.since)
+            return none, unsettled if is_napping(thread) else none
+        if not in_vain:
+            return none, none
+        is_lock = wait is not None and wait.kind in (Kind.FILE_LOCK, Kind.LOCK_FILE)
+        is_failing = not all(probe.succeeded for probe in polled_probes(thread))
+        only_complains = is_failing and any(trace.says_it_waits for trace in thread.traces)
+        if (is_lock or only_complains) and not any(trace.writes_more for trace in thread.traces):
+            kinds.add(Activity.WRITE)
         polling = _Excuse(frozenset(kinds), owner.loop.since)
-        if in_vain:
-            return polling, polling
-        return none, polling if in_vain is None and is_napping(thread) else none
+        return polling, polling
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
         result = _certainly(process.milestone)
@@ -259,6 +267,19 @@ class Meter:
             total.add(Progress(self.now, NEVER, self.now))
         return total
 
+    def _fixture_builders(self, graph: Graph) -> list[ProcessHistory]:
+        """xdist workers share a session fixture by having one build it while the others poll."""
+        own = self.unit.roots[0]
+        is_polling = any(n.wait and n.wait.kind is Kind.POLL for n in graph.end_nodes)
+        if not (self.unit.kind == "test" and is_polling and own.is_in_setup):
+            return []
+        return [
+            other
+            for other in self.scene.history.live()
+            if other is not own and self.scene.pytest_roles.get(other.pid) == "worker"
+            if other.is_in_setup and other.stage_since <= own.stage_since + 2 * RECENT_SECONDS
+        ]
+
     def of_dependencies(self, graph: Graph) -> Progress:
         """Work done outside the unit, or out of its sight, by whoever it waits for."""
         history, total = self.scene.history, Progress()
@@ -278,7 +299,8 @@ class Meter:
             )
             is_own = process.pid in self.by_process
             for member in [process] if is_own else history.subtree([process]):
-                total.add(self.of_process(member, in_front=not is_daemon))
+                if member.pid not in self._in_front:
+                    total.add(self.of_process(member, in_front=not is_daemon))
         is_open = any(
             node.link.anyone
             for node in graph.end_nodes
@@ -288,6 +310,9 @@ class Meter:
             for process in history.live():
                 if process.pid not in self.by_process and not process.sample.outside:
                     total.add(self.of_process(process, in_front=True))
+        for builder in self._fixture_builders(graph):
+            for member in history.subtree([builder]):
+                total.add(self.of_process(member, in_front=True))
         for pid in suppliers(graph):
             if supplier := history.processes.get(pid):
                 for member in history.subtree([supplier]):

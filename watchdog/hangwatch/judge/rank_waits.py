@@ -175,10 +175,11 @@ class _Group:
         title = f"collective #{number} ({entries[sides[0][0]].operation})"
         if not behind:
             return RankWaits("collective-wait", finding=f"the wait is for {title}")
+        awaited = [Target(pid) for pid in behind]
         elsewhere = all(p in self.waits and self.waits[p].kind is Kind.COLLECTIVE for p in behind)
         return RankWaits(
             "collective-mismatch" if elsewhere else "collective-wait",
-            dict.fromkeys(entries.keys() & self.waits.keys(), [Target(pid) for pid in behind]),
+            dict.fromkeys(entries.keys() & self.waits.keys(), awaited),
             f"{self.label(behind)} did not enter {title}",
             closed=elsewhere,
         )
@@ -193,17 +194,22 @@ class _Group:
             return next(iter(found), None)
         # Ranks may be stuck in collectives of different process groups.
         is_mismatch = all(result.cause == "collective-mismatch" for result in naming)
-        return RankWaits(
-            "collective-mismatch" if is_mismatch else "collective-wait",
-            {pid: targets for result in naming[::-1] for pid, targets in result.targets.items()},
-            "; ".join(result.finding or "" for result in naming[:3]),
-            closed=is_mismatch,
-        )
+        naming.sort(key=lambda result: -len(result.targets))
+        targets = {pid: on for result in naming[::-1] for pid, on in result.targets.items()}
+        finding = "; in another group, ".join(result.finding or "" for result in naming[:3])
+        awaited = {
+            target.pid for result in naming for on in result.targets.values() for target in on
+        }
+        if is_mismatch and len(naming) > 1 and awaited <= targets.keys():
+            return _outvoted([list(r.targets) for r in naming], "collective-mismatch", finding)
+        cause: Cause = "collective-mismatch" if is_mismatch else "collective-wait"
+        return RankWaits(cause, targets, finding, closed=is_mismatch)
 
     def all_are_waiting(self) -> RankWaits:
         waits = self.waits
         kinds = {wait.kind for wait in waits.values()}
-        everyone = dict.fromkeys(waits, [Target(pid) for pid in waits])
+        targets = [Target(pid) for pid in waits]
+        everyone = dict.fromkeys(waits, targets)
         if kinds == {Kind.DEVICE}:
             finding = "every rank waits on its GPU, and nothing shows which one is behind"
             return RankWaits("device-wait", finding=finding, names_nobody=True)

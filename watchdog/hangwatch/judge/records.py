@@ -43,6 +43,7 @@ class ThreadHistory:
     housekeeping: bool = False
     line: Sighting | None = None
     loop: Sighting | None = None
+    places: set[int] = field(default_factory=set)
     native: ThreadStack | None = None
     native_match: tuple[Row, str] | None = None
     traces: list[Trace] = field(default_factory=list)
@@ -106,6 +107,10 @@ class ProcessHistory:
     @property
     def command(self) -> str:
         return " ".join(self.sample.argv) or self.sample.name
+
+    @property
+    def is_in_setup(self) -> bool:
+        return self.sample.variables.get("PYTEST_CURRENT_TEST", "").endswith(" (setup)")
 
     @property
     def main(self) -> ThreadHistory | None:

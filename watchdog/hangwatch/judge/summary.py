@@ -79,7 +79,8 @@ def names(scene: Scene, targets: Iterable[Target]) -> str:
 
 
 def _location(thread: ThreadHistory | None) -> str:
-    frame = thread and (thread.user_frame or next(iter(thread.frames), None))
+    library = (f for f in (thread.frames if thread else ()) if "-packages/" in f.file)
+    frame = thread and (thread.user_frame or next(library, None))
     return f" at {os.path.basename(frame.file)}:{frame.line}" if frame else ""
 
 

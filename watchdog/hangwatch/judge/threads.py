@@ -37,6 +37,8 @@ def awaited(scene: Scene, process: ProcessHistory, thread: ThreadHistory) -> lis
         return [t for t in busy if _runs_in(t, "multiprocessing/pool.py") and t.user_frame]
     if wait.kind is Kind.EVENT_LOOP:
         return executors
+    if wait.row == "server":
+        return [t for t in busy if _runs_in(t, "/socketserver.py")]
     if wait.row == "exit":
         return [t for t in busy if not (t.stack and t.stack.daemon)]
     if wait.row == "feeder":

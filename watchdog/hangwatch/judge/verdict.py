@@ -176,7 +176,7 @@ class Verdict:
             return Decision(False, f"not ended: {reason}")
         if on_stall == "auto" and (reason := self._may_clear):
             return Decision(False, f"not ended: {reason}, so it may clear by itself")
-        return Decision(True, f"ended: --on-stall is {on_stall}")
+        return Decision(True, f"ending: --on-stall is {on_stall}")
 
     @property
     def confidence(self) -> Confidence:

@@ -130,7 +130,8 @@ def _polling(process: ProcessHistory, thread: ThreadHistory, fallback: Wait) -> 
         return replace(fallback, kind=Kind.CHILD, what="a loop that polls a child", child=child)
     is_lock_library = fallback.row in ("build-lock", "filelock")
     existing = [probe for probe, resource in found if resource.age is not None]
-    named = [probe for probe in existing if _LOCK_NAME.search(probe.target)]
+    taken = {probe.target for probe in probes if probe.kind == "lock"}
+    named = [p for p in existing if _LOCK_NAME.search(p.target) and p.target not in taken]
     if locks := named or (existing if is_lock_library else []):
         path = locks[0].target
         return replace(
@@ -138,12 +139,12 @@ def _polling(process: ProcessHistory, thread: ThreadHistory, fallback: Wait) -> 
         )
     for probe in probes:
         if probe.kind == "address":
-            state = "" if probe.succeeded else ", which does not answer"
+            state = "" if probe.succeeded else " (no answer)"
             return replace(
                 fallback, what=f"a loop that polls {probe.target}{state}", reads=(probe.target,)
             )
     for probe in probes:
-        state = "" if probe.succeeded else ", which does not exist"
+        state = "" if probe.succeeded else " (not there)"
         return replace(fallback, what=f"a loop that polls {probe.target}{state}", path=probe.target)
     return fallback
 

@@ -156,13 +156,18 @@ class Probe(Observation, frozen=True, kw_only=True):
 
 
 class Trace(Observation, frozen=True, kw_only=True):
-    """A few turns of a thread's polling loop. `streamed_bytes` came from files already open."""
+    """A few turns of a thread's polling loop. `streamed_bytes` came from files already open.
+
+    Of its output, only whether it speaks of waiting and whether there is any other is kept.
+    """
 
     pid: int
     tid: int
     probes: tuple[Probe, ...] = ()
     socket_bytes: int = 0
     streamed_bytes: int = 0
+    says_it_waits: bool = False
+    writes_more: bool = False
 
 
 class Resource(Observation, frozen=True, kw_only=True):

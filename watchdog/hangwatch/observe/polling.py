@@ -17,7 +17,11 @@ MAX_PROBES = 32
 _START = "import sys; sys.path.insert(0, sys.argv.pop()); from hangwatch.observe.tracer import main; main()"
 
 _decode_call = msgspec.json.Decoder(
-    tuple[Literal["path", "lock", "address", "child", "transfer", "read"], str, int]
+    tuple[
+        Literal["path", "lock", "address", "child", "transfer", "read", "write", "waiting"],
+        str,
+        int,
+    ]
 ).decode
 
 
@@ -33,7 +37,7 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
         # A connection that is still in progress has worked only if bytes followed.
         (kind, target, result >= 0 or (result == -errno.EINPROGRESS and moved > 0))
         for kind, target, result in calls
-        if kind != "transfer" and kind != "read"
+        if kind == "path" or kind == "lock" or kind == "address" or kind == "child"
     )
     opened = {target for kind, target, _ in calls if kind == "path"}
     streamed = sum(
@@ -44,7 +48,13 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
         for (kind, target, succeeded), count in tries.most_common(MAX_PROBES)
     )
     return Trace(
-        pid=pid, tid=tid, probes=tuple(probes), socket_bytes=moved, streamed_bytes=streamed
+        pid=pid,
+        tid=tid,
+        probes=tuple(probes),
+        socket_bytes=moved,
+        streamed_bytes=streamed,
+        says_it_waits=any(kind == "waiting" for kind, _, _ in calls),
+        writes_more=any(kind == "write" for kind, _, _ in calls),
     )
 
 

@@ -106,7 +106,7 @@ class ProcessReader:
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
-            catches_alarm=bool(procfs.number(status, b"SigCgt", base=16) >> signal.SIGALRM - 1 & 1),
+            catches_alarm=procfs.has_signal(status, b"SigCgt", signal.SIGALRM),
             heartbeat=self._read_heartbeat(descriptors),
         )
 

@@ -121,6 +121,14 @@ def number(data: bytes, name: bytes, position: int = 0, base: int = 10) -> int:
         return 0
 
 
+def has_signal(status: bytes, mask: bytes, signal: int) -> bool:
+    return bool(number(status, mask, base=16) >> signal - 1 & 1)
+
+
+def catches(pid: int, signal: int) -> bool:
+    return has_signal(read(f"/proc/{pid}/status", 1 << 14), b"SigCgt", signal)
+
+
 def argv(pid: int) -> tuple[str, ...]:
     data = read(f"/proc/{pid}/cmdline", MAX_COMMAND_BYTES).rstrip(b"\0")
     return tuple(decode(data).split("\0")) if data else ()

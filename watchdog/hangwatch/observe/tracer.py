@@ -8,6 +8,7 @@ line of JSON for each call: its kind, what it was aimed at and its result.
 import ctypes
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -27,6 +28,7 @@ _PATH_ARGUMENT = {
     "openat": 1, "newfstatat": 1, "statx": 1, "faccessat": 1, "faccessat2": 1, "mkdirat": 1,
     "symlinkat": 2, "linkat": 3,
 }  # fmt: skip
+_WAITING = re.compile(rb"(?i)waiting|retry|trying|not (?:yet|ready|acquired)|attempt")
 _POLLED_LOCK_COMMANDS = (6, 37)  # F_SETLK, F_OFD_SETLK
 _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6", "epoll_wait")
 
@@ -59,6 +61,9 @@ def _describe(tid: int, memory: Memory, name: str, arguments: list[int]) -> tupl
         target = procfs.link(f"/proc/{tid}/fd/{arguments[0]}") or ""
         if target.startswith("socket:"):
             return "transfer", target
+        if name == "write":
+            text = memory.read(arguments[1], min(arguments[2], 300))
+            return "waiting" if not text.strip() or _WAITING.search(text) else "write", target
         return "read", target if name == "read" else None
     return name, None
 

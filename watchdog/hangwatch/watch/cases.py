@@ -15,6 +15,7 @@ from hangwatch.judge.judge import Assessment
 from hangwatch.judge.plan import Stage, plan
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Decision, Verdict
+from hangwatch.observe import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.settings import Settings
 from hangwatch.watch import context
@@ -69,6 +70,8 @@ class Cases:
 
     def _write(self, case: Case, **changes: object) -> None:
         revision = case.incident.revision + case.is_written
+        if changes.get("status") == "ended":
+            changes["decision"] = context.as_done(case.incident.decision)
         case.incident = msgspec.structs.replace(case.incident, revision=revision, **changes)
         case.path, case.is_written = self._reporter.record(case.incident), True
 
@@ -163,7 +166,9 @@ class Cases:
         ender = Ender(lineage, self.settings.keep, self._observer.refresh)
         case.trial = None
         if process := history.processes.get(stage.must_move or 0):
-            number = stage.interrupt if process.pid not in ender.kept() else None
+            # A test may have reset the handler since it began, and SIGINT would then kill pytest.
+            is_safe = stage.interrupt and procfs.catches(process.pid, stage.interrupt)
+            number = stage.interrupt if is_safe and process.pid not in ender.kept() else None
             case.trial = _Trial(process, process.stage, process.attempt, number)
             if number:
                 kill.send(kill.Victim(process.pid, process.sample.start), number)

@@ -53,7 +53,7 @@ class _Witness:
 
     def has_seen(self, number: int) -> bool:
         status = procfs.read(f"/proc/{self._process.pid}/status") if self._process else b""
-        if seen := bool(procfs.number(status, b"ShdPnd", base=16) >> number - 1 & 1):
+        if seen := procfs.has_signal(status, b"ShdPnd", number):
             self.stop()
             self._start()
         return seen

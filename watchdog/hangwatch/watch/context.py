@@ -68,3 +68,7 @@ def output_tail(processes: list[ProcessHistory]) -> str | None:
                 if text := procfs.decode(data).strip("\0\n"):
                     tails[status.st_dev, status.st_ino] = mask_text(text)
     return "\n".join(tails.values()) or None
+
+
+def as_done(decision: str | None) -> str | None:
+    return decision and decision.replace("ending: ", "ended: ", 1)

@@ -97,7 +97,7 @@ def sweep(
         summary=_summary(orphans),
         test=tests.pop() if len(tests) == 1 else None,
         status="ending" if will_end else "reported",
-        decision=f"ended: {everything or '--on-orphan is kill'}"
+        decision=f"ending: {everything or '--on-orphan is kill'}"
         if will_end
         else "not ended: --on-orphan is report",
         processes=orphans,
@@ -110,7 +110,13 @@ def sweep(
     roots = None if everything else [process.pid for process in doomed]
     grace = min(settings.kill_grace, _HURRIED_GRACE) if hurried else settings.kill_grace
     actions = ender.end(roots, grace)
-    incident = msgspec.structs.replace(incident, revision=2, status="ended", actions=tuple(actions))
+    incident = msgspec.structs.replace(
+        incident,
+        revision=2,
+        status="ended",
+        decision=context.as_done(incident.decision),
+        actions=tuple(actions),
+    )
     reporter.record(incident)
     reporter.conclude(incident)
     return actions

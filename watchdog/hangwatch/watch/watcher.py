@@ -148,7 +148,7 @@ class Watcher:
             )
         for verdict in self.judge.assess(QUIET_SECONDS, last_chance=True).verdicts:
             if not self.cases.is_open(verdict):
-                self.cases.open(verdict, Decision(False, f"ended: {reason}"))
+                self.cases.open(verdict, Decision(False, f"ending: {reason}"))
 
     def finish(self, cancelled: str | None = None, actions: tuple[Action, ...] = ()) -> None:
         """Deal with what the job left. `actions` were taken to clear a `cancelled` job."""
