@@ -16,6 +16,16 @@ BATCH_ENTRIES = 256
 _COMPACT_FROM = 1024
 
 
+def read_stored(path: Path) -> bytes | None:
+    """The store of `run` is in the job's reach: it may hold links and pipes."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_INCIDENT_BYTES:
+            return file.read(status.st_size)
+    return None
+
+
 class _Entry(NamedTuple):
     sequence: int
     name: str
@@ -60,7 +70,7 @@ class Journal:
             if self._is_recent(entry):
                 body: bytes | None = self._recent[entry.sequence - self.head - 1]
             elif self._is_latest(entry):
-                body = self._read_file(entry.name)
+                body = read_stored(self._store / entry.name)
             else:
                 continue
             if body is None or len(body) > MAX_INCIDENT_BYTES:
@@ -108,12 +118,3 @@ class Journal:
                     if file.name.endswith(".json") and file.is_file(follow_symlinks=False):
                         found.append((file.stat().st_mtime_ns, file.name))
         return [name for _, name in sorted(found)]
-
-    def _read_file(self, name: str) -> bytes | None:
-        # The store of `run` is in the job's reach: it may hold links and pipes.
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with contextlib.suppress(OSError), open(os.open(self._store / name, flags), "rb") as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_INCIDENT_BYTES:
-                return file.read(status.st_size)
-        return None

@@ -10,4 +10,8 @@ from hangwatch.watch.watcher import Watcher
 def open_watcher(
     lineage: Lineage, origin: Origin, settings: Settings, reporter: Reporter, ledger: str | None
 ) -> Watcher:
+    if reporter.hub:
+        from hangwatch.watch.fleet_watcher import FleetWatcher
+
+        return FleetWatcher(lineage, origin, settings, reporter, ledger, reporter.hub)
     return Watcher(lineage, origin, settings, reporter, ledger)

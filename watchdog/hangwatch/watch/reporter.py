@@ -7,32 +7,44 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
 from hangwatch.settings import Settings
 from hangwatch.text import printable
 
 if TYPE_CHECKING:
+    from hangwatch.bus.hub_link import HubLink
     from hangwatch.bus.publisher import Publisher
 
 _FLUSH_SECONDS = 2.0
 
 
 class Reporter:
-    """Raises HangwatchError if the publisher cannot be bound; after that, nothing raises."""
+    """Raises HangwatchError for a bad endpoint or key; after that, nothing raises."""
 
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(settings.incident_dir).absolute()
-        self._publisher: Publisher | None = None
-        if settings.publish:
-            from hangwatch.bus import publisher
-
-            keys = Path(settings.keys) if settings.keys else None
-            self._publisher = publisher.Publisher(settings.publish, self.folder, keys)
         # A full pipe on standard error may be the very hang, so no caller waits for a write.
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write_lines, name="stderr", daemon=True)
         self._start_lock = threading.Lock()
+        self._publisher: Publisher | None = None
+        self.hub: HubLink | None = None
+        keys = Path(settings.keys) if settings.keys else None
+        if settings.publish:
+            from hangwatch.bus import publisher
+
+            self._publisher = publisher.Publisher(settings.publish, self.folder, keys)
+        if settings.hub:
+            from hangwatch.bus import hub_link
+
+            try:
+                self.hub = hub_link.HubLink(settings.hub, keys, self.folder, self.warn)
+            except HangwatchError:
+                if self._publisher:
+                    self._publisher.close()
+                raise
 
     def _write_lines(self) -> None:
         while (data := self._lines.get()) is not None:
@@ -63,6 +75,8 @@ class Reporter:
             self.tell(store.encode(incident).decode().replace("##", "#\\u0023"))
         if self._publisher:
             self._publisher.publish(incident)
+        if self.hub:
+            self.hub.deliver(incident, is_stored=path is not None)
         return path
 
     def announce(self, incident: Incident, path: Path | None) -> None:
@@ -76,6 +90,8 @@ class Reporter:
         self.tell(render_outcome(incident))
 
     def close(self) -> None:
+        if self.hub:
+            self.hub.close()
         if self._publisher:
             self._publisher.close()
         self._lines.put(None)

@@ -1,0 +1,1 @@
+"""The hub: one verdict for a job on many nodes, and one stream for a fleet."""

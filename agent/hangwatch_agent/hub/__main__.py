@@ -1,0 +1,3 @@
+from hangwatch_agent.hub.cli import main
+
+main()

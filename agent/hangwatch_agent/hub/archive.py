@@ -1,0 +1,138 @@
+"""The hub's incident store: what nodes deliver, with one file for a joined incident's copies."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from hangwatch.bus.hub_protocol import MALFORMED, Receipt
+from hangwatch.bus.journal import read_stored
+from hangwatch.incident import store
+from hangwatch.incident.model import Incident, Status
+from hangwatch.judge.fleet_model import FleetIncident, Outcome
+from hangwatch.report.facts import some
+
+# Every node of a team delivers its copy at about the same time.
+REWRITE_SECONDS = 1.0
+RETRY_SECONDS = 5.0
+MAX_PENDING = 4096
+_PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered", "reported")
+
+
+@dataclass
+class _Draft:
+    """The next revision of one incident, and the deliveries that it will confirm."""
+
+    incident: FleetIncident | None
+    due_at: float
+    written: int = 0
+    is_changed: bool = False
+    outcomes: dict[tuple[str, int | None], Outcome] = field(default_factory=dict)
+    receipts: dict[bytes, int] = field(default_factory=dict)
+
+    def take(self, new: FleetIncident) -> None:
+        old = self.incident
+        is_later = old is not None and old.fleet is None and new.revision > old.revision
+        if old is None or is_later or new.improves_on(old):
+            self.incident, self.is_changed = new, True
+
+    def take_outcome(self, copy: FleetIncident) -> None:
+        job_pid = copy.job.pid if copy.job else None
+        known = self.outcomes.get(key := (copy.host, job_pid))
+        if known is None or known.revision < copy.revision:
+            self.is_changed = True
+            self.outcomes[key] = Outcome(
+                host=copy.host,
+                job_pid=job_pid,
+                revision=copy.revision,
+                status=copy.status,
+                decision=copy.decision,
+                actions=copy.actions,
+            )
+
+    def finished(self) -> Incident:
+        incident = self.incident
+        assert incident is not None
+        if incident.fleet is None:
+            return Incident(
+                **{name: getattr(incident, name) for name in Incident.__struct_fields__}
+            )
+        outcomes = tuple(self.outcomes.values())
+        statuses, hosts = {outcome.status for outcome in outcomes}, defaultdict(list)
+        for outcome in outcomes:
+            hosts[outcome.decision or outcome.status].append(outcome.host)
+        return replace(
+            incident,
+            revision=self.written + 1,
+            status=next((status for status in _PRECEDENCE if status in statuses), "reported"),
+            decision=some((f"on {some(on, 3)}, {what}" for what, on in hosts.items()), 4, "; ")
+            or None,
+            # An action's pid means nothing without its host.
+            actions=(),
+            fleet=replace(incident.fleet, outcomes=outcomes),
+        )
+
+
+class Archive:
+    """`on_write` is given each revision, and `on_failure` the reason when one cannot be saved."""
+
+    def __init__(
+        self, folder: Path, on_write: Callable[[Incident], None], on_failure: Callable[[str], None]
+    ) -> None:
+        self._folder, self._on_write, self._on_failure = folder, on_write, on_failure
+        self._drafts: dict[str, _Draft] = {}
+
+    def _draft(self, identifier: str, now: float) -> _Draft:
+        if identifier not in self._drafts:
+            draft = self._drafts[identifier] = _Draft(None, now)
+            with contextlib.suppress(*MALFORMED):
+                data = read_stored(self._folder / f"{identifier}.json")
+                draft.incident = stored = msgspec.json.decode(data or b"", type=FleetIncident)
+                draft.written = stored.revision
+                if stored.fleet:
+                    draft.due_at = now + REWRITE_SECONDS
+                    draft.outcomes = {(o.host, o.job_pid): o for o in stored.fleet.outcomes}
+        return self._drafts[identifier]
+
+    def add_finding(self, incident: FleetIncident, now: float) -> None:
+        self._draft(incident.id, now).take(incident)
+
+    def add_delivery(self, incident: FleetIncident, route: bytes, now: float) -> None:
+        """One that is not taken gets no receipt, so its node sends it again."""
+        if incident.id not in self._drafts and len(self._drafts) >= MAX_PENDING:
+            return
+        draft = self._draft(incident.id, now)
+        draft.take(incident)
+        if incident.fleet:
+            draft.take_outcome(incident)
+        draft.receipts[route] = incident.revision
+
+    def write_due(self, now: float, seconds: float) -> Iterator[tuple[bytes, Receipt]]:
+        """Write for about `seconds`, and yield the receipts that are now owed."""
+        until = time.monotonic() + seconds
+        for identifier, draft in list(self._drafts.items()):
+            if draft.due_at > now:
+                continue
+            if draft.is_changed and not self._write(draft):
+                draft.due_at = now + RETRY_SECONDS
+            else:
+                del self._drafts[identifier]
+                for route, revision in draft.receipts.items():
+                    yield route, Receipt(id=identifier, revision=revision)
+            if time.monotonic() > until:
+                return
+
+    def _write(self, draft: _Draft) -> bool:
+        incident = draft.finished()
+        try:
+            store.save(self._folder, incident)
+        except OSError as error:
+            self._on_failure(f"cannot write incidents to {self._folder}: {error.strerror}")
+            return False
+        self._on_write(incident)
+        return True

@@ -1,0 +1,146 @@
+"""Reports in, rulings and findings out. There is no I/O here, and the caller brings the time."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hangwatch.bus.hub_protocol import Report
+from hangwatch.incident import store
+from hangwatch.judge.fleet_model import Finding, Opened, Ruling, State
+from hangwatch_agent.hub import wording
+from hangwatch_agent.hub.blame import Blame
+from hangwatch_agent.hub.findings import make_finding
+from hangwatch_agent.hub.joining import Team, find_teams
+from hangwatch_agent.hub.members import SILENCE_SECONDS, Member
+
+MAX_MEMBERS = 1 << 16
+FORGET_SECONDS = 60.0
+# A hub that has just started tells no node that it is alone: the others are still reconnecting.
+WARM_UP_SECONDS = 5.0
+# How long a stalled team's verdict waits for the last node's stacks.
+EVIDENCE_SECONDS = 15.0
+DEADLINE_EVIDENCE_SECONDS = 2.0
+
+
+@dataclass
+class _Trial:
+    """A team that some node has held to be stalled ever `since`."""
+
+    since: float
+    finding: Finding | None = None
+    basis: object = None
+
+
+def _label(members: list[Member]) -> None:
+    """Nodes in namespaces of one machine may share a name, and even pids."""
+    taken: set[tuple[str, int]] = set()
+    namesakes = Counter[str]()
+    for member in sorted(members, key=lambda member: min(member.part.ranks)):
+        pids = {(member.host, pid) for pid in member.part.ranks.values()}
+        member.label = member.host
+        if not taken.isdisjoint(pids):
+            namesakes[member.host] += 1
+            member.label += f"#{namesakes[member.host] + 1}"
+        taken |= pids
+
+
+class Court:
+    """`refused` counts parts beyond the limit, and `teams` are those of the last `judge`."""
+
+    def __init__(self, now: float) -> None:
+        self.members: dict[str, Member] = {}
+        self.teams: list[Team] = []
+        self.refused = 0
+        self._warm_at = now + WARM_UP_SECONDS
+        self._trials: dict[str, _Trial] = {}
+
+    def hear(self, report: Report, route: bytes, now: float) -> None:
+        for part in report.parts:
+            if part.id in self.members or len(self.members) < MAX_MEMBERS:
+                self.members.setdefault(part.id, Member(part)).hear(part, report.host, route, now)
+            else:
+                self.refused += 1
+
+    def judge(self, now: float) -> list[tuple[Finding, Team]]:
+        """Give every member its `ruling`, and return the findings that are new."""
+        earlier, self._trials, self.teams, news = self._trials, {}, [], []
+        for team in find_teams(self.members.values(), now):
+            if all(now - member.heard_at > FORGET_SECONDS for member in team.members):
+                for member in team.members:
+                    del self.members[member.part.id]
+                continue
+            self.teams.append(team)
+            trial = earlier.get(key := team.members[0].part.id)
+            known = trial and trial.finding
+            if trial := self._rule(team, trial, now):
+                self._trials[key] = trial
+                if trial.finding and trial.finding is not known:
+                    news.append((trial.finding, team))
+        return news
+
+    def _rule(self, team: Team, trial: _Trial | None, now: float) -> _Trial | None:
+        members, is_filled = team.members, team.is_filled
+        # Ranks that die after a verdict die of it, which is no sign of life.
+        has_verdict = (trial and trial.finding) or any(
+            m.finding and m.part.incident for m in members
+        )
+        counted = (m for m in members if not (has_verdict and m.part.has_exited))
+        quiet = min((member.quiet(now) for member in counted), default=0.0)
+        heard = (m for m in members if now - m.heard_at <= SILENCE_SECONDS and not m.is_silent(now))
+        is_due = any(m.part.limit is not None and quiet >= m.part.limit for m in heard)
+        is_forming = now < self._warm_at and not is_filled
+        is_alone = len(members) == 1 or all(member.part.has_exited for member in members)
+        doubt = None
+        if is_due and not (is_forming or is_alone):
+            trial = trial or _Trial(now)
+            doubt = self._try(team, trial, quiet, now)
+        else:
+            trial = None
+        state: State = "stalled" if trial and trial.finding else "alone" if is_alone else "joined"
+        for member in members:
+            if is_filled:
+                member.filled_at = min(member.filled_at, now)
+            member.ruling = Ruling(
+                part=member.part.id,
+                state="forming" if is_forming else state,
+                quiet=quiet,
+                is_filled=is_filled,
+                doubt=doubt,
+                host=member.label,
+                finding=member.finding.token if member.finding else None,
+                edition=member.edition,
+            )
+        return trial
+
+    def _try(self, team: Team, trial: _Trial, quiet: float, now: float) -> str | None:
+        """Make or renew the finding. Returns why it should not be acted on."""
+        members = team.members
+        silent = [member for member in members if member.is_silent(now)]
+        unread = [m for m in members if m.evidence is None and not m.is_silent(now)]
+        has_deadline = any(member.part.deadline for member in members)
+        patience = DEADLINE_EVIDENCE_SECONDS if has_deadline else EVIDENCE_SECONDS
+        if unread and trial.finding is None and now - trial.since < patience:
+            return None
+        span = trial.finding.incident.fleet if trial.finding else None
+        basis = len(members), silent, unread
+        if span is None or (span.unknown and basis != trial.basis):
+            _label(members)
+            trial.basis = basis
+            trial.finding = make_finding(Blame(team, now), self._identity(team, trial), quiet)
+        for member in members:
+            member.finding, member.label = trial.finding, member.label or member.host
+        # A declared deadline holds however busy the ranks are, so it needs nobody's stacks.
+        gaps = wording.gaps(silent, [] if has_deadline else unread, team.missing())
+        if team.has_rival:
+            gaps.append("some of its ranks have been started again")
+        return "; ".join(gaps) or None
+
+    def _identity(self, team: Team, trial: _Trial) -> Opened:
+        """An incident that a node has open goes on, also under a hub that has restarted."""
+        if trial.finding:
+            known = trial.finding.incident
+            return Opened(id=known.id, created_at=known.created_at)
+        votes = Counter(filter(None, (member.part.incident for member in team.members)))
+        if votes:
+            return min(votes, key=lambda opened: (-votes[opened], opened))
+        identifier, created_at = store.new_identity()
+        return Opened(id=identifier, created_at=created_at)

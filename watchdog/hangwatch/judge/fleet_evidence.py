@@ -1,0 +1,102 @@
+"""A node's ranks as the hub needs them to judge their group."""
+
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from hangwatch.incident.model import Frame, Incident, Process
+from hangwatch.judge.catalogue import COMMUNICATION
+from hangwatch.judge.describe import MAX_PROCESSES, describe_processes, describe_stall
+from hangwatch.judge.fleet_model import Evidence, Obstacle, RankState, Sketch
+from hangwatch.judge.graph import Graph
+from hangwatch.judge.groups import Group
+from hangwatch.judge.rank_waits import Peer
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.scene import Scene
+from hangwatch.judge.units import Unit
+from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits import Wait
+from hangwatch.observe.inside_model import GroupRecord
+
+Shared = TypeVar("Shared", bound=Hashable)
+_MAX_LINKS = 16
+
+
+def unit_of(ranks: Sequence[ProcessHistory]) -> Unit:
+    """These ranks by themselves, with no group in which to wait for each other."""
+    return Unit("group", ("ranks", *(rank.pid for rank in ranks)), list(ranks), list(ranks))
+
+
+def essence(wait: Wait | None) -> Wait | None:
+    """Without what only holds on this machine's clock or in its descriptor tables."""
+    if wait is None:
+        return None
+    return Wait(wait.kind, wait.what, row=wait.row, operation=wait.operation, peer=wait.peer)
+
+
+def _position(table: dict[Shared, int], value: Shared) -> int:
+    return table.setdefault(value, len(table))
+
+
+def _obstacle(scene: Scene, peer: Peer, rank: ProcessHistory, quiet: float, blank: Incident) -> (
+    tuple[Obstacle, tuple[Process, ...]]
+):  # fmt: skip
+    graph = Graph(scene, unit_of([rank]), working=[rank.pid] * (peer.wait is None))
+    verdict = Verdict(graph, scene.now - quiet, stall_timeout=0, active_at={})
+    told, decision = describe_stall(verdict, blank), verdict.decide("auto")
+    obstacle = Obstacle(
+        culprits=told.culprits[:_MAX_LINKS],
+        cause=verdict.cause,
+        waits=told.waits[:_MAX_LINKS],
+        spared=None if decision.end else decision.reason,
+    )
+    return obstacle, told.processes
+
+
+def gather(
+    scene: Scene, group: Group, peers: Sequence[Peer], quiet: float, blank: Incident
+) -> Evidence:
+    """`peers` are the group's ranks, in order. `blank` brings the job."""
+    logs: dict[tuple[GroupRecord, ...], int] = {(): 0}
+    described, notes = describe_processes(scene, group.ranks)
+    processes = {
+        # The scene forgets the numbers of a group that has no live rank.
+        p.pid: replace(p, role="rank", rank=group.claims[p.pid].rank)
+        for p in described
+    }
+    states = []
+    for peer, rank in zip(peers, group.ranks, strict=True):
+        obstacle = None
+        if peer.wait is None or peer.wait.kind not in COMMUNICATION:
+            obstacle, awaited = _obstacle(scene, peer, rank, quiet, blank)
+            processes |= {p.pid: p for p in awaited if p.pid not in processes}
+        assert peer.claim.rank is not None
+        states.append(
+            RankState(
+                rank=peer.claim.rank,
+                wait=essence(peer.wait),
+                site=peer.site,
+                exited=None if peer.exited_at is None else scene.now - peer.exited_at,
+                exit_code=peer.exit_code,
+                log=_position(logs, peer.records),
+                obstacle=obstacle,
+            )
+        )
+    stacks: dict[tuple[Frame, ...], int] = {}
+    sketches = tuple(
+        Sketch(
+            process=replace(process, threads=tuple(replace(t, frames=()) for t in process.threads)),
+            stacks=tuple(_position(stacks, thread.frames) for thread in process.threads),
+        )
+        for process in list(processes.values())[:MAX_PROCESSES]
+    )
+    return Evidence(
+        ranks=tuple(states),
+        sketches=sketches,
+        stacks=tuple(stacks),
+        logs=tuple(logs),
+        notes=tuple(notes),
+        test=next(filter(None, map(scene.test, group.ranks)), None),
+        job=blank.job,
+    )

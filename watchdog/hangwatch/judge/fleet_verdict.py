@@ -1,0 +1,60 @@
+"""A node's verdict on its part of a group that the hub has judged as a whole."""
+
+from dataclasses import dataclass
+
+from hangwatch.judge.catalogue import COMMUNICATION
+from hangwatch.judge.fleet_model import Finding, Ruling
+from hangwatch.judge.judge import SUSPICION_SECONDS
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.verdict import Decision, Verdict
+from hangwatch.settings import OnStall
+
+
+def is_enforced(verdict: Verdict) -> bool:
+    return verdict.overdue is not None and verdict.overdue.binding
+
+
+def is_only_late(verdict: Verdict) -> bool:
+    """The unit works, but its beats have stopped. That is only its own node's to report."""
+    return verdict.overdue is not None and not verdict.overdue.binding
+
+
+def quiet_limit(verdict: Verdict) -> float:
+    """How long the other nodes must have been quiet too, for this verdict to hold."""
+    if is_enforced(verdict):
+        return 0.0
+    return SUSPICION_SECONDS if verdict.is_early else verdict.stall_timeout
+
+
+@dataclass(kw_only=True)
+class JoinedVerdict(Verdict):
+    """`own` is what this node's judge found. Without one, nothing that the hub says ends anything.
+
+    `ranks` are those of this node that were alive.
+    """
+
+    own: Verdict | None
+    finding: Finding
+    ruling: Ruling
+    ranks: list[ProcessHistory]
+
+    def decide(self, on_stall: OnStall) -> Decision:
+        own, finding, ruling = self.own, self.finding, self.ruling
+        if on_stall == "report":
+            return super().decide(on_stall)
+        if own is None:
+            return Decision(False, "not ended: this node has not itself found its part stalled")
+        if ruling.state != "stalled" or ruling.quiet < quiet_limit(own):
+            return Decision(False, "not ended: a rank on another node has worked lately")
+        waits = (node.wait for node in own.graph.nodes.values())
+        awaits_peers = any(wait and wait.kind in COMMUNICATION for wait in waits)
+        if awaits_peers and ruling.doubt:
+            return Decision(False, f"not ended: {ruling.doubt}")
+        if not is_enforced(own):
+            if finding.innocent:
+                return Decision(False, finding.innocent)
+            if on_stall == "auto" and finding.spared:
+                return Decision(False, finding.spared)
+        if awaits_peers and not own.is_early:
+            return Decision(True, f"ending: --on-stall is {on_stall}")
+        return own.decide(on_stall)
