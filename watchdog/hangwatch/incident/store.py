@@ -29,7 +29,7 @@ def check_writable(folder: Path) -> None:
         raise HangwatchError(f"cannot write incidents to {folder}: {existing} is not a folder")
     # access() tells root that /proc and /sys are writable.
     is_virtual = os.statvfs(existing).f_blocks == 0 and existing.parts[1:2] in (("proc",), ("sys",))
-    if is_virtual or not os.access(existing, os.W_OK | os.X_OK):
+    if is_virtual or not os.access(existing, os.W_OK | os.X_OK, effective_ids=True):
         raise HangwatchError(f"cannot write incidents to {folder}: {existing} is not writable")
 
 

@@ -1,5 +1,6 @@
 """Which processes are a job's, and who started each, whatever became of its parent since."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from hangwatch.observe.table import ProcessTable
 
 # How many refreshes an exited process is kept for, to claim children that it left unseen.
 _REMEMBERED_REFRESHES = 3
+_REMEMBERED_LAYOUTS = 4096
 
 
 class Member(NamedTuple):
@@ -32,6 +34,8 @@ class Lineage:
         self._own_pid = os.getpid()
         self._is_the_jobs = is_the_jobs
         self._considered: dict[int, Stat] = {}
+        self._originals: dict[tuple[int, ...], int] = {}
+        self._note_layout(root)
         self._departed: list[dict[int, Member]] = []
 
     def adopt(self, stat: Stat, parent: int) -> None:
@@ -47,6 +51,7 @@ class Lineage:
             is_same = stat is not None and stat.start == member.stat.start
             if stat and is_same:
                 self.members[pid] = Member(stat, member.parent)
+                self._note_layout(stat)
             if not (stat and is_same) or stat.exited:
                 gone[pid] = self.members.pop(pid)
         self._departed = [gone, *self._departed[: _REMEMBERED_REFRESHES - 1]]
@@ -74,6 +79,7 @@ class Lineage:
                     unclaimed.append(stat)
                     continue
                 known[stat.pid] = stat
+                self._note_layout(stat)
                 self.members[stat.pid] = Member(stat, parent)
             waiting = unclaimed if len(unclaimed) < len(waiting) else []
 
@@ -84,22 +90,32 @@ class Lineage:
         if is_handed_to_us and not (self._is_the_jobs and self._is_the_jobs(stat.pid)):
             return None
         # It lost its parent before we saw it. A session is only ever inherited, and a fork has
-        # the randomised stack address of the process that it was copied from.
+        # the randomised addresses of the process that it was copied from.
         leader = known.get(stat.session)
         if leader and leader.session == stat.session and leader.start <= stat.start:
             if is_handed_to_us or self._own_pid not in procfs.ancestors(stat.pid):
                 return leader.pid
-        elif stat.forked and stat.stack_start and _addresses_are_random():
-            copies = [s for s in known.values() if s.stack_start == stat.stack_start]
-            if any(not copy.forked for copy in copies):
-                return self._likeliest(copies, stat)
+        elif stat.forked and (original := self._originals.get(stat.layout)):
+            # Its parent was a copy too, and has exited; failing that, the original stands in.
+            exited = [
+                s for s in known.values() if s.layout == stat.layout and s.pid not in self.members
+            ]
+            return max(exited, key=lambda copy: copy.start).pid if exited else original
         return stat.ppid if is_handed_to_us else None
 
-    def _likeliest(self, copies: list[Stat], orphan: Stat) -> int:
-        """An orphan's parent has exited; failing that, the original stands in for it."""
-        exited = [c for c in copies if c.pid not in self.members and c.start <= orphan.start]
-        by_age = sorted(exited or copies, key=lambda copy: copy.start)
-        return by_age[-1 if exited else 0].pid
+    def _note_layout(self, stat: Stat) -> None:
+        if (
+            not stat.forked
+            and all(stat.layout)
+            and stat.layout not in self._originals
+            and _addresses_are_random()
+        ):
+            self._originals[stat.layout] = stat.pid
+            if len(self._originals) > _REMEMBERED_LAYOUTS:
+                live = {member.stat.layout for member in self.members.values()}
+                dead = [layout for layout in self._originals if layout not in live]
+                for layout in dead[: len(dead) // 2]:
+                    del self._originals[layout]
 
     def below(self, pids: Collection[int]) -> set[int]:
         """The live members among `pids` and their descendants, through exited parents too."""
@@ -117,6 +133,7 @@ class Lineage:
         return found & self.members.keys()
 
 
+@functools.cache
 def _addresses_are_random() -> bool:
     disabled_for_us = int(procfs.read("/proc/self/personality") or b"0", 16) & 0x40000
     return not disabled_for_us and procfs.read("/proc/sys/kernel/randomize_va_space")[:1] in b"12"

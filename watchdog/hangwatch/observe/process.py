@@ -44,7 +44,7 @@ class ProcessReader:
         self.channel: Channel | None = None
         self._sampled_at = 0.0
         self._cpu_ns: int | None = None
-        self._image: tuple[int, bytes] | None = None
+        self._image: tuple[tuple[int, ...], bytes] | None = None
         self._mappings = Mappings()
         self._variables = LiveVariables()
         self._schedules: dict[int, bytes] = {}
@@ -69,7 +69,7 @@ class ProcessReader:
 
     def _read(self, stat: Stat, parent: int, tcp: TcpCounters, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
-        image = (stat.stack_start, procfs.field(status, b"VmLib"))
+        image = (stat.layout, procfs.field(status, b"VmLib"))
         if image != self._image and image[1]:
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:

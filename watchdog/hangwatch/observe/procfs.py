@@ -12,7 +12,10 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 
 class Stat(NamedTuple):
-    """The fields of /proc/PID/stat that we use. `start` is in clock ticks since boot."""
+    """The fields of /proc/PID/stat that we use. `start` is in clock ticks since boot.
+
+    `layout` is where code, stack and heap begin, which changes only with exec.
+    """
 
     pid: int
     name: str
@@ -27,8 +30,12 @@ class Stat(NamedTuple):
     thread_count: int
     start: int
     memory_bytes: int
-    stack_start: int
+    layout: tuple[int, ...]
     wait_status: int
+
+    @property
+    def stack_start(self) -> int:
+        return self.layout[1]
 
     @property
     def exited(self) -> bool:
@@ -92,7 +99,7 @@ def parse_stat(data: bytes) -> Stat | None:
             thread_count=int(fields[17]),
             start=int(fields[19]),
             memory_bytes=int(fields[21]) * PAGE_BYTES,
-            stack_start=int(fields[25]),
+            layout=(int(fields[23]), int(fields[25]), int(fields[44])),
             wait_status=int(fields[49]),
         )
     except (ValueError, IndexError):

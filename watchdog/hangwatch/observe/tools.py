@@ -33,7 +33,8 @@ def py_spy_path() -> str | None:
     installs = [above[5]] if above[2].name.endswith("-packages") else [above[2]]
     folders = [*(prefix / "bin" for prefix in installs), Path(sysconfig.get_path("scripts"))]
     folders.append(Path(sys.base_prefix, "bin"))
-    return next((str(f / "py-spy") for f in folders if os.access(f / "py-spy", os.X_OK)), None)
+    paths = (str(folder / "py-spy") for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK, effective_ids=True)), None)
 
 
 def _scratch_file() -> IO[bytes]:

@@ -1,0 +1,41 @@
+"""Feeds recorded observations to the judge, as they are or changed."""
+
+import functools
+
+import msgspec
+
+from benchmarks.accuracy import record
+from hangwatch.incident.model import Incident
+from hangwatch.judge.describe import describe_stall
+from hangwatch.judge.judge import Judge
+from hangwatch.observe.model import Snapshot
+
+load = functools.cache(record.load)
+replace = msgspec.structs.replace
+_BLANK = Incident(id="", created_at="", host="", kind="stall", cause=None, summary="")
+
+
+def first_verdict(observations, settings):
+    judge = Judge(settings)
+    for observation in observations:
+        judge.learn(observation)
+        verdicts = judge.assess().verdicts
+        if verdicts and isinstance(observation, Snapshot):
+            return verdicts[0]
+    return None
+
+
+def verdict_of(name, change=lambda process: process, **settings):
+    """`change` rewrites each process of each snapshot."""
+    recording = load(name)
+    observations = [
+        replace(seen, processes=tuple(map(change, seen.processes)))
+        if isinstance(seen, Snapshot)
+        else seen
+        for seen in recording.observations
+    ]
+    return first_verdict(observations, replace(recording.settings, **settings))
+
+
+def as_json(verdict):
+    return msgspec.to_builtins(describe_stall(verdict, _BLANK))

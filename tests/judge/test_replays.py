@@ -1,0 +1,179 @@
+"""Every case of the accuracy benchmark, from observations of its real processes."""
+
+import pytest
+
+from benchmarks.accuracy.harness import Case, all_names, verdict_faults
+from hangwatch.incident.model import Gpu
+from hangwatch.judge.judge import SUSPICION_SECONDS
+from hangwatch.observe.model import Snapshot
+from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
+
+
+@pytest.mark.parametrize("name", [name for name in all_names() if name.startswith("hung/")])
+def test_a_hang_is_explained(name):
+    incident = as_json(verdict_of(name))
+    assert verdict_faults(Case.named(name), incident, load(name).marks) == [], incident["summary"]
+
+
+@pytest.mark.parametrize("name", [name for name in all_names() if name.startswith("healthy/")])
+def test_a_healthy_job_is_left_alone(name):
+    recording = load(name)
+    times = [seen.time for seen in recording.observations if isinstance(seen, Snapshot)]
+    assert times[-1] - times[0] > min(recording.settings.stall_timeout, SUSPICION_SECONDS) + 2
+    assert verdict_of(name) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["dead_rank_is_certain", "flock_cycle_is_certain", "send_that_nobody_receives"]
+)
+def test_a_certain_hang_is_ended_before_the_timeout(name):
+    verdict = verdict_of(f"hung/{name}")
+    assert verdict.quiet < 20 < verdict.stall_timeout
+    assert (verdict.confidence, verdict.decide("auto").end) == ("certain", True)
+
+
+def test_a_wait_with_its_own_deadline_inside_the_timeout_is_left_to_it():
+    assert verdict_of("hung/dead_rank_is_certain", stall_timeout=3600) is None
+
+
+def test_an_alarm_may_end_a_cycle_so_it_is_reported_early_but_not_ended():
+    verdict = verdict_of("hung/flock_cycle_is_certain", lambda p: replace(p, catches_alarm=True))
+    assert verdict.is_early
+    assert not verdict.decide("kill").end
+
+
+def test_a_dead_rank_comes_with_its_status_and_last_error():
+    incident = as_json(verdict_of("hung/dead_rank_is_certain"))
+    assert "rank 0 exited with code 1: ImportError: cpu_adam_op.so" in incident["summary"]
+
+
+def test_identical_stacks_are_grouped_and_the_culprits_line_is_given():
+    incident = as_json(verdict_of("hung/collective_mismatch"))
+    assert {"ranks 0, 2", "rank 1"} <= {group["label"] for group in incident["stack_groups"]}
+    assert incident["culprits"][0]["frame"]["source"] == "dist.barrier()"
+    assert "ranks 0, 2 waits" not in str(incident["evidence"])
+    assert any("ranks 0, 2 wait in all_reduce" in line for line in incident["evidence"])
+
+
+@pytest.mark.parametrize(
+    ("name", "sources"),
+    [
+        ("chatty_store_wait", {"RANK"}),
+        ("each_rank_picks_its_own_port", {"`rank` in init_process_group()"}),
+        ("ranks_numbered_only_by_argument", {"`n` in work()"}),
+        (
+            "rank_dies_before_it_has_a_number",
+            {"`rank` in init_process_group()", "the only number left"},
+        ),
+    ],
+)
+def test_each_rank_number_has_its_source(name, sources):
+    processes = as_json(verdict_of(f"hung/{name}"))["processes"]
+    assert {p["rank_source"] for p in processes if p["role"] == "rank"} == sources
+
+
+def test_roles_without_the_plugin():
+    verdict = verdict_of("hung/test_xdist_forked_store_wait")
+    scene = verdict.graph.scene
+    roles = sorted(scene.role(process) for process in scene.history.live())
+    assert roles == [
+        "controller",
+        "forked-test",
+        "helper",
+        "helper",
+        "rank",
+        "rank",
+        "worker",
+        "worker",
+    ]
+
+
+def test_a_loader_worker_is_no_rank_although_it_has_the_variable():
+    [culprit] = as_json(verdict_of("hung/loader_worker_stuck_below_rank"))["culprits"]
+    assert culprit["rank"] is None
+
+
+@pytest.mark.parametrize("variables", [{"LOCAL_WORLD_SIZE": "2"}, {"MASTER_ADDR": "node-0"}])
+def test_a_group_that_spans_machines_is_never_ended(variables):
+    def on_a_cluster(process):
+        return replace(
+            process, variables=process.variables | variables if "RANK" in process.variables else {}
+        )
+
+    verdict = verdict_of("hung/rendezvous_rank_never_started", on_a_cluster)
+    assert (verdict.culprits, verdict.decide("kill").end) == ([], False)
+    assert "another machine" in as_json(verdict)["summary"]
+
+
+@pytest.mark.parametrize("held", [{"frozen": True}, {"state": "T"}])
+def test_a_frozen_or_suspended_job_is_no_stall(held):
+    assert verdict_of("hung/thread_deadlock", lambda process: replace(process, **held)) is None
+
+
+def test_a_process_under_a_debugger_is_no_stall():
+    def traced(process):
+        threads = tuple(replace(thread, state="t", blocked=None) for thread in process.threads)
+        return replace(process, state="t", traced=True, threads=threads)
+
+    assert verdict_of("hung/prompt_nobody_answers", traced) is None
+
+
+def test_a_debuggers_prompt_on_a_terminal_is_no_stall():
+    def on_terminal(process):
+        def moved(thread):
+            is_reading = thread.blocked and thread.blocked.reads
+            return (
+                replace(thread, blocked=replace(thread.blocked, reads=("/dev/pts/3",)))
+                if is_reading
+                else thread
+            )
+
+        return replace(process, threads=tuple(map(moved, process.threads)))
+
+    assert verdict_of("hung/test_breakpoint_left_in", on_terminal) is None
+
+
+def test_a_runnable_process_that_gets_no_cpu_is_no_stall():
+    def starved(process):
+        return replace(
+            process, threads=tuple(replace(t, state="R", blocked=None) for t in process.threads)
+        )
+
+    assert verdict_of("hung/prompt_nobody_answers", starved) is None
+
+
+def test_an_uninterruptible_wait_may_clear_by_itself():
+    def in_the_kernel(process):
+        return replace(process, threads=tuple(replace(t, state="D") for t in process.threads))
+
+    verdict = verdict_of("hung/prompt_nobody_answers", in_the_kernel)
+    assert "uninterruptible" in as_json(verdict)["summary"]
+    assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
+
+
+def test_a_pause_of_hangwatch_or_a_jump_of_the_clock_is_no_stall():
+    recording = load("healthy/reports_its_progress")
+    middle = len(recording.observations) // 2
+    for jump_at in range(middle, middle + 6):
+        observations = [
+            replace(seen, time=seen.time + 3600)
+            if isinstance(seen, Snapshot) and at >= jump_at
+            else seen
+            for at, seen in enumerate(recording.observations)
+        ]
+        assert first_verdict(observations, recording.settings) is None
+
+
+def with_gpu(utilisation):
+    return lambda process: replace(process, gpus=(Gpu(device=0, utilisation=utilisation),))
+
+
+def test_kernels_are_work_unless_the_ranks_wait_for_each_other():
+    assert verdict_of("hung/polls_for_ever", with_gpu(90)) is None
+    assert verdict_of("hung/spinning_device_wait", with_gpu(100)).cause == "device-wait"
+
+
+def test_beats_that_stop_while_it_works_are_reported_and_never_ended():
+    verdict = verdict_of("hung/heartbeat_stops", heartbeat_timeout=None)
+    assert (verdict.cause, verdict.decide("kill").end) == ("heartbeat-missed", False)
+    assert "after step 10" in as_json(verdict)["summary"]

@@ -1,0 +1,312 @@
+"""Reading real processes."""
+
+import contextlib
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings, strategies
+
+from hangwatch.incident.model import Gpu
+from hangwatch.observe import gpu, jobfiles, procfs, sockets
+from hangwatch.observe.access import yama_obstacle
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.origin import ci_job
+from hangwatch.observe.polling import parse_trace, trace_thread
+from hangwatch.observe.process import ProcessReader
+from hangwatch.observe.stacks import MAX_FRAMES, parse_dump, read_stack
+from hangwatch.observe.table import ProcessTable
+from tests.support import wait_for
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+def interpreters():
+    """Ours, the system's, which has its own `environ`, and the oldest and newest at hand."""
+    pyenv = os.environ.get("PYENV_ROOT", os.path.expanduser("~/.pyenv"))
+    found = [sys.executable, shutil.which("python3", path="/usr/bin")]
+    for version in ("3.8", "3.10", "3.12", "3.13"):
+        found += glob.glob(f"{pyenv}/versions/{version}.*/bin/python")[:1]
+    return [python for python in found if python]
+
+
+def start(sandbox, source, python=sys.executable):
+    """The program says that it is ready by printing a line."""
+    process = sandbox.start(python, sandbox.write("job.py", source), stdout=subprocess.PIPE)
+    assert process.stdout.readline()
+    return process
+
+
+def sample(pid):
+    stat = procfs.stat(pid)
+    with contextlib.closing(ProcessReader(stat)) as reader:
+        return reader.sample(stat, stat.ppid, sockets.tcp_counters)
+
+
+def blocked_in(pid, call):
+    def main_thread():
+        blocked = sample(pid).threads[0].blocked
+        return blocked if blocked and blocked.call == call else None
+
+    return wait_for(main_thread, f"a {call}")
+
+
+@pytest.mark.parametrize("python", interpreters())
+def test_threads_and_variables_in_any_python(sandbox, python):
+    job = start(
+        sandbox,
+        """
+        import os, threading
+        os.environ.update(RANK="3", SECRET="x")
+        forever = threading.Event().wait
+        threading.Thread(target=forever, name="logger", daemon=True).start()
+        worker = threading.Thread(target=forever, name="worker")
+        worker.start()
+        print(flush=True)
+        worker.join()
+    """,
+        python,
+    )
+
+    def joining():
+        threads = read_stack(sample(job.pid), native=False, deadline=60).threads
+        return threads[0].joins and {thread.name: thread for thread in threads}
+
+    threads = wait_for(joining, "the join")
+    assert threads["MainThread"].tid == job.pid
+    assert threads["MainThread"].joins == threads["worker"].tid
+    assert (threads["logger"].daemon, threads["worker"].daemon) == (True, False)
+    assert sample(job.pid).variables == {"RANK": "3"}
+
+
+def test_variables_survive_setproctitle(sandbox):
+    job = start(
+        sandbox,
+        """
+        import os, setproctitle
+        setproctitle.setproctitle("renamed")
+        os.environ["PYTEST_CURRENT_TEST"] = "t.py::test_x (call)"
+        print(flush=True)
+        input()
+    """,
+    )
+    seen = sample(job.pid)
+    assert (seen.argv, seen.variables) == (
+        ("renamed",),
+        {"PYTEST_CURRENT_TEST": "t.py::test_x (call)"},
+    )
+
+
+def test_a_hostile_name_is_only_a_name(sandbox):
+    job = start(
+        sandbox,
+        r"""
+        with open("/proc/self/comm", "wb") as name:
+            name.write(b") R 1 (\n\xff")
+        print(flush=True)
+        input()
+    """,
+    )
+    stat = procfs.stat(job.pid)
+    assert (stat.name, stat.ppid) == (") R 1 (\n\ufffd", os.getpid())
+
+
+def test_a_zombie_with_live_threads_is_alive(sandbox):
+    job = start(
+        sandbox,
+        """
+        import ctypes, threading
+        threading.Thread(target=input).start()
+        print(flush=True)
+        ctypes.CDLL(None).pthread_exit(None)
+    """,
+    )
+    wait_for(lambda: procfs.stat(job.pid).state == "Z")
+    assert not procfs.stat(job.pid).exited
+    assert len(sample(job.pid).threads) == 1
+
+
+@pytest.mark.parametrize(
+    ("wait", "call"),
+    [
+        ("time.sleep(1000)", "sleep"),
+        ("threading.Event().wait(1000)", "futex"),
+        ("select.select([0], [], [], 1000)", "poll"),
+        ("p = select.poll(); p.register(0); p.poll(1000_000)", "poll"),
+        ("p = select.epoll(); p.register(0); p.poll(1000)", "poll"),
+    ],
+)
+def test_a_timeout_is_read_also_after_a_pause(sandbox, wait, call):
+    job = start(sandbox, f"import select, threading, time\nprint(flush=True)\n{wait}")
+    assert 800 < blocked_in(job.pid, call).timeout <= 1000
+    assert read_stack(sample(job.pid), native=True, deadline=60).error is None
+    assert 800 < blocked_in(job.pid, call).timeout <= 1000
+
+
+def test_a_very_deep_stack_is_cut(sandbox):
+    job = start(
+        sandbox,
+        """
+        def down(n):
+            return down(n - 1) if n else (print(flush=True), input())
+        down(900)
+    """,
+    )
+    [thread] = read_stack(sample(job.pid), native=False, deadline=60).threads
+    assert len(thread.frames) == MAX_FRAMES + 1
+    assert thread.frames[-1].function == "<module>"
+    assert "frames cut" in thread.frames[MAX_FRAMES // 2].function
+
+
+def test_tracing_finds_the_polled_path_and_loses_no_signal(sandbox):
+    job = start(
+        sandbox,
+        """
+        import os, signal, time
+        handled = []
+        signal.signal(signal.SIGUSR1, lambda *_: handled.append(1))
+        print(flush=True)
+        sent = 0
+        while not os.path.exists("stop"):
+            os.kill(os.getpid(), signal.SIGUSR1)
+            sent += 1
+            time.sleep(0.01)
+        raise SystemExit(sent != len(handled))
+    """,
+    )
+    probes = wait_for(lambda: trace_thread(job.pid, job.pid).probes, "a trace")
+    assert [(probe.target, probe.succeeded) for probe in probes] == [
+        (f"{sandbox.folder}/stop", False)
+    ]
+    sandbox.write("stop", "")
+    assert job.wait() == 0
+
+
+def test_traffic_counts_unless_a_process_sends_it_to_itself(sandbox):
+    job = start(
+        sandbox,
+        """
+        import os, socket
+        server = socket.create_server(("127.0.0.1", 0))
+        own = socket.create_connection(server.getsockname())
+        own_end = server.accept()
+        own.sendall(bytes(5000))
+        if os.fork() == 0:
+            socket.create_connection(server.getsockname()).sendall(bytes(100))
+            os._exit(0)
+        other = server.accept()[0]
+        other.recv(100)
+        print(flush=True)
+        input()
+    """,
+    )
+    assert 100 <= sample(job.pid).net_bytes < 200
+
+
+def test_a_fork_that_lost_its_parent_unseen_is_still_the_jobs(sandbox):
+    job = start(
+        sandbox,
+        """
+        import os, signal
+        if os.fork() == 0:
+            os.setsid()
+            if daemon := os.fork():
+                print(daemon, file=open("daemon", "w"), flush=True)
+                os._exit(0)
+            signal.pause()
+        os.wait()
+        print(flush=True)
+        input()
+    """,
+    )
+    sandbox.start("sleep", "1000")
+    lineage = Lineage(procfs.stat(job.pid), ProcessTable())
+    lineage.refresh()
+    assert lineage.members.keys() == {job.pid, int(sandbox.await_file("daemon"))}
+
+
+def test_a_jobs_fifo_is_never_opened(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    assert jobfiles.read_file(os.getpid(), str(tmp_path / "fifo"), 100) is None
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="changing user takes root")
+def test_root_reads_no_more_than_the_jobs_user_could(sandbox):
+    sandbox.folder.chmod(0o755)
+    sandbox.write("public", "text")
+    sandbox.write("private", "text").chmod(0o600)
+    (sandbox.folder / "link").symlink_to("public")
+    job = start(sandbox, "import os\nos.setuid(65534)\nprint(flush=True)\ninput()")
+    read = {name: jobfiles.read_file(job.pid, name, 100) for name in ("public", "private", "link")}
+    assert read == {"public": b"text", "private": None, "link": None}
+
+
+@seeded
+@given(strategies.binary(max_size=15))
+def test_stat_parses_whatever_the_name(name):
+    real = procfs.read("/proc/self/stat").rpartition(b") ")[2]
+    stat = procfs.parse_stat(b"42 (" + name + b") " + real)
+    assert (stat.pid, stat.name, stat.ppid) == (42, procfs.decode(name), os.getppid())
+
+
+@seeded
+@given(strategies.binary(max_size=80))
+def test_rubbish_from_a_tool_or_proc_is_survived(data):
+    process = ProcessSample(pid=os.getpid(), start=0, ppid=1, parent=1, name="x", state="S")
+    assert procfs.parse_stat(data) is None
+    assert parse_dump(process, data, native=False).threads == ()
+    assert parse_trace(1, 1, data).probes == ()
+
+
+def test_yama_has_a_remedy():
+    assert "ptrace_scope=0" in yama_obstacle("1", may_trace_anything=False).remedy
+    assert "reboot" in yama_obstacle("3", may_trace_anything=True).remedy
+    assert yama_obstacle("1", may_trace_anything=True) is None
+    assert yama_obstacle("0", may_trace_anything=False) is None
+
+
+def test_ci_jobs_are_recognised():
+    github = {"GITHUB_RUN_ID": "7", "GITHUB_RUN_ATTEMPT": "2", "GITHUB_JOB": "unit"}
+    github |= {"GITHUB_SERVER_URL": "https://github.com", "GITHUB_REPOSITORY": "a/b"}
+    assert (ci_job(github).id, ci_job(github).url) == (
+        "7/2/unit",
+        "https://github.com/a/b/actions/runs/7",
+    )
+    assert (ci_job({"SLURM_JOB_ID": "9"}).system, ci_job({})) == ("slurm", None)
+
+
+def test_gpu_use_is_by_process_where_the_driver_tells(monkeypatch):
+    """Against a stand-in for the driver, with nvidia-ml-py's own function names and errors."""
+    pynvml = pytest.importorskip("pynvml")
+
+    def handle(index):
+        if index == 2:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    def by_process(device, since):
+        if device == 1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return [SimpleNamespace(pid=10, smUtil=80)]
+
+    users = [SimpleNamespace(pid=pid, usedGpuMemory=pid) for pid in (10, 11)]
+    monkeypatch.setattr(gpu, "_nvml", lambda: pynvml)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 3)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda device: users[device:]
+    )
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", by_process)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=30))
+    assert gpu.gpus_by_pid() == {
+        10: (Gpu(device=0, memory_bytes=10, utilisation=80),),
+        11: (
+            Gpu(device=0, memory_bytes=11, utilisation=0),
+            Gpu(device=1, memory_bytes=11, utilisation=30),
+        ),
+    }
