@@ -8,10 +8,22 @@ from typing import NoReturn
 import click
 
 from hangwatch.errors import HangwatchError
-from hangwatch.text import printable
+from hangwatch.report.safety import inert
 
 OWN_FAILURE = 125
-COMMANDS = ("run", "attach", "tail", "keygen", "show", "triage", "doctor", "schema")
+COMMANDS = (
+    "run",
+    "attach",
+    "reap",
+    "status",
+    "collect",
+    "tail",
+    "keygen",
+    "show",
+    "triage",
+    "doctor",
+    "schema",
+)
 
 
 class _LazyGroup(click.Group):
@@ -50,7 +62,7 @@ def execute(command: click.Command, program: str) -> NoReturn:
         sys.exit(141)
     except OSError as error:
         message = str(error)
-    click.echo(f"{program}: {printable(message)}", err=True)
+    click.echo(f"{program}: {inert(message)}", err=True)
     sys.exit(OWN_FAILURE)
 
 

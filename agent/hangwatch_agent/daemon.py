@@ -1,0 +1,184 @@
+"""The agent's main loop: count the processes, prove orphans, find jobs, and feed the watchdog."""
+
+import contextlib
+import os
+import queue
+import resource
+import signal
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from hangwatch.errors import HangwatchError
+from hangwatch.node.census import Census
+from hangwatch.node.control import Status, epoch
+from hangwatch.node.finder import Finder
+from hangwatch.node.model import Node
+from hangwatch.node.patience import Patience
+from hangwatch.observe.access import stack_obstacle
+from hangwatch.observe.table import ProcessTable
+from hangwatch.settings import Settings
+from hangwatch_agent.archive import Archive
+from hangwatch_agent.config import NEED_RESTART, Config
+from hangwatch_agent.fuse import Fuse
+from hangwatch_agent.jobs import Jobs
+from hangwatch_agent.metrics import Metrics
+from hangwatch_agent.notify import Notifier
+from hangwatch_agent.orphans import Orphans
+from hangwatch_agent.places import Places, prepare_places
+from hangwatch_agent.reporter import AgentReporter
+from hangwatch_agent.server import Server, bind_control
+from hangwatch_agent.state import Housekeeper, State, load_state
+
+INTERVAL = 1.0
+# Even if no process has come or gone, evidence on suspects may have changed.
+REVIEW_SECONDS = 15.0
+# A job's short-lived helpers are not worth a write to disk each.
+SAVE_SECONDS = 10.0
+STOP_SECONDS = 8.0
+_MAX_DESCRIPTORS = 1 << 16
+
+
+def _with_sockets(config: Config, settings: Settings) -> Config:
+    """`config`, with the folder and endpoints that `settings` has."""
+    fixed = {name: getattr(settings, name) for name in NEED_RESTART if hasattr(settings, name)}
+    return msgspec.structs.replace(config, policy=config.policy.with_values(fixed))
+
+
+class Daemon:
+    def __init__(
+        self, config: Config, places: Places, reporter: AgentReporter, metrics: Metrics
+    ) -> None:
+        self._config, self._started_with = config, config
+        self._reporter, self._metrics, self._notifier = reporter, metrics, Notifier()
+        state, table, patience = load_state(places.state, reporter), ProcessTable(), Patience()
+        self._census = Census(table, patience)
+        self._fuse = Fuse(config.max_kills_per_minute, state.kills)
+        self.jobs = Jobs(state.roster, table, patience, reporter, self._fuse)
+        self._orphans = Orphans(state.orphans, Finder(patience), table, reporter, self._fuse)
+        self._housekeeper = Housekeeper(places.state, config, reporter)
+        self._epoch = epoch()
+        self._review_at = self._save_at = 0.0
+        self._saved: object = None
+        self._announced: str | None = None
+
+    def status(self) -> Status:
+        return Status(
+            host=os.uname().nodename,
+            agent_pid=os.getpid(),
+            jobs=tuple(self.jobs.statuses()),
+            orphans=tuple(self._orphans.statuses()),
+        )
+
+    def _turn(self) -> None:
+        has_changed = self._census.refresh(self.jobs.settled)
+        is_waiting = self._orphans.is_waiting or self.jobs.is_changing_watchers
+        if not (has_changed or is_waiting or time.monotonic() >= self._review_at):
+            return
+        self._review_at = 0  # So that it is tried again if it fails.
+        node, config = Node(self._census.residents, self.jobs.roster, os.getpid()), self._config
+        self.jobs.remember(node, config)
+        finding = self._orphans.review(node, config)
+        self.jobs.discover(node, config, finding)
+        self.jobs.watch(node, config)
+        self._orphans.note_leftovers(node, config, finding)
+        self._save(node)
+        self._review_at = 0 if finding.undecided else time.monotonic() + REVIEW_SECONDS
+
+    def _save(self, node: Node | None = None) -> None:
+        roster, sightings = self.jobs.roster, self._orphans.sightings
+        pythons = {pid for pid in roster.members if node and node.residents[pid].python}
+        essentials = (dict(roster.jobs), pythons, set(sightings), self._fuse.spent)
+        if node is None or essentials != self._saved or time.monotonic() >= self._save_at:
+            self._saved, self._save_at = essentials, time.monotonic() + SAVE_SECONDS
+            orphans, kills = tuple(sightings.values()), self._fuse.spent
+            self._housekeeper.save(
+                State(epoch=self._epoch, roster=roster, orphans=orphans, kills=kills)
+            )
+
+    def _reload(self, load: Callable[[], Config]) -> None:
+        self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            config = load()
+        except HangwatchError as error:
+            self._reporter.error(f"not reloaded, and the old settings stay in force: {error}")
+        else:
+            for name in NEED_RESTART:
+                if config.given.get(name) != self._started_with.given.get(name):
+                    self._reporter.warn(f"{name.replace('_', '-')} changes only with a restart")
+            self._config = _with_sockets(config, self._started_with.policy.settings)
+            self._housekeeper.config, self._fuse.limit = config, config.max_kills_per_minute
+            self._review_at = 0
+            self._reporter.log("reloaded the configuration")
+        self._notifier.send("READY=1")
+
+    def _announce(self) -> None:
+        jobs, orphans = self.jobs.watched_count, len(self._orphans.sightings)
+        self._metrics.set_jobs(jobs)
+        line = f"STATUS=jobs watched: {jobs}; orphans: {orphans}"
+        if self._announced is None:
+            self._notifier.send("READY=1", line)
+            self._reporter.log(f"ready; incidents go to {self._reporter.folder}")
+        elif line != self._announced:
+            self._notifier.send(line)
+        self._announced = line
+
+    def run(self, signals: "queue.SimpleQueue[int]", load: Callable[[], Config]) -> None:
+        last_failure = None
+        interval = min(INTERVAL, self._notifier.feed_interval or INTERVAL)
+        while True:
+            started = time.monotonic()
+            try:
+                self._turn()
+            except Exception as error:
+                if repr(error) != last_failure:
+                    self._reporter.error(f"a turn of the main loop failed: {error!r}")
+                last_failure = repr(error)
+            else:
+                # A loop that only fails is starved too, and systemd then restarts us.
+                self._notifier.feed_watchdog()
+            self._announce()
+            self._metrics.observe_loop(time.monotonic() - started)
+            with contextlib.suppress(queue.Empty):
+                if signals.get(timeout=interval) != signal.SIGHUP:
+                    return
+                self._reload(load)
+
+    def close(self) -> None:
+        self._notifier.send("STOPPING=1")
+        deadline = time.monotonic() + STOP_SECONDS
+        self._save()
+        self.jobs.close(deadline)
+        self._orphans.close(deadline)
+        self._housekeeper.close(deadline)
+        self._reporter.log("stopped")
+
+
+def serve(load: Callable[[], Config]) -> None:
+    """Until SIGTERM or SIGINT. `load` reads the configuration, at the start and on SIGHUP."""
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.put(number))
+    config = load()
+    # Incidents hold the stacks of every user's jobs.
+    os.umask(0o077)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
+    places = prepare_places(config)
+    publish = config.given.get("publish", f"ipc://{places.runtime}/incidents.sock")
+    policy = config.policy.with_values({"publish": publish, "incident_dir": str(places.incidents)})
+    config = msgspec.structs.replace(config, policy=policy)
+    with contextlib.ExitStack() as stack:
+        control = bind_control(places.runtime)
+        stack.enter_context(control.socket)
+        stack.callback(control.unlink)
+        metrics = stack.enter_context(contextlib.closing(Metrics(config.metrics)))
+        archive = Archive(places.incidents)
+        reporter = AgentReporter(policy.settings, archive, metrics)
+        stack.callback(reporter.close)
+        if obstacle := stack_obstacle():
+            reporter.warn(f"stacks will not be readable: {obstacle}")
+        daemon = stack.enter_context(contextlib.closing(Daemon(config, places, reporter, metrics)))
+        Server(control.socket, archive, daemon.status, daemon.jobs.roster)
+        daemon.run(signals, load)

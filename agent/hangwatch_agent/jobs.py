@@ -1,0 +1,161 @@
+"""The roster of jobs, and a watcher for each live one that nobody else watches."""
+
+import functools
+import syslog
+import time
+from collections import defaultdict
+
+import msgspec
+
+from hangwatch.node import proof
+from hangwatch.node.control import JobStatus
+from hangwatch.node.finder import Finding
+from hangwatch.node.model import Identity, JobRecord, Membership, Node, Resident, Roster
+from hangwatch.node.patience import Patience
+from hangwatch.observe import procfs
+from hangwatch.observe.origin import read_origin
+from hangwatch.observe.table import ProcessTable
+from hangwatch_agent.config import Config, Policy
+from hangwatch_agent.discovery import Found, belongs_to_group, covering_watcher, find_jobs
+from hangwatch_agent.fuse import Fuse
+from hangwatch_agent.reporter import AgentReporter
+from hangwatch_agent.watching import JobWatch
+
+# Each takes a thread, and no user may take them all.
+MAX_JOBS_PER_USER = 256
+
+
+class Jobs:
+    """`settled` has the pids of live jobs' processes."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        table: ProcessTable,
+        patience: Patience,
+        reporter: AgentReporter,
+        fuse: Fuse,
+    ) -> None:
+        self.roster = roster
+        self.settled: set[int] = set()
+        self._table, self._patience, self._reporter, self._fuse = table, patience, reporter, fuse
+        self._watches: dict[str, JobWatch] = {}
+        self._stopping: dict[str, JobWatch] = {}
+        self._live: dict[str, tuple[JobRecord, Policy]] = {}
+
+    @property
+    def watched_count(self) -> int:
+        return len(self._watches)
+
+    def remember(self, node: Node, config: Config) -> None:
+        """Forget what has gone, and let new processes inherit their parent's job."""
+        members, jobs = self.roster.members, self.roster.jobs
+        for key, watch in (self._stopping | self._watches).items():
+            for pid, start in watch.seen:
+                members.setdefault(pid, Membership(start, key))
+        wanted = {key for key, job in jobs.items() if config.in_scope(job.root)}
+        for pid, (start, key) in list(members.items()):
+            if key not in wanted or not node.find(Identity(pid, start)):
+                del members[pid]
+        pending = [node.residents[pid] for pid in members]
+        while pending:
+            parent = pending.pop()
+            for child in node.children(parent):
+                if child.pid not in members and child.pid not in node.ourselves:
+                    members[child.pid] = Membership(child.start, members[parent.pid].job)
+                    pending.append(child)
+        for key in jobs.keys() - {member.job for member in members.values()}:
+            del jobs[key]
+
+    def _enrol(self, node: Node, key: str, root: Resident) -> None:
+        for process in node.subtree([root]).values():
+            if (inner := node.job(process)) and inner.root.identity == process.identity:
+                self.roster.jobs[node.job_key(process) or ""] = msgspec.structs.replace(
+                    inner, owners=()
+                )
+            self.roster.members[process.pid] = Membership(process.start, key)
+
+    def _add(self, node: Node, found: Found) -> None:
+        jobs, root = self.roster.jobs, found.root
+        for key, job in jobs.items():
+            if belongs_to_group(node, found, job):
+                owners = (*filter(node.find, job.owners), root.identity)
+                jobs[key] = msgspec.structs.replace(job, owners=owners)
+                self._enrol(node, key, root)
+                return
+        read = functools.partial(read_origin, root.pid)
+        if origin := self._patience.call(("origin", root.identity), read):
+            self._enrol(node, key := f"{root.pid}-{root.start}", root)
+            jobs[key] = JobRecord(
+                kind=found.kind, root=root, owners=(root.identity,), origin=origin
+            )
+            self._reporter.log(
+                f"found job {root.pid} of uid {root.uid}: {origin.job.command}", syslog.LOG_DEBUG
+            )
+
+    def discover(self, node: Node, config: Config, finding: Finding) -> None:
+        # A leftover may yet turn out to be a job of its own.
+        orphans = [o.process for o in finding.orphans if o.reason != proof.LEFTOVER]
+        roots = {o.root for o in finding.orphans if o.reason == proof.LEFTOVER}
+        spared = node.subtree(filter(None, map(node.find, roots)))
+        excluded = node.subtree([*orphans, *finding.undecided]).keys() - spared.keys()
+        for found in list(find_jobs(node, config.in_scope, excluded, finding.tied)):
+            self._add(node, found)
+
+    def watch(self, node: Node, config: Config) -> None:
+        jobs, live = self.roster.jobs, {}
+        watchers = [process for process in node.residents.values() if process.kind == "hangwatch"]
+        processes = defaultdict(list)
+        for pid, member in self.roster.members.items():
+            processes[member.job].append(Identity(pid, member.start))
+        for key in [key for key, job in jobs.items() if node.is_live(job)]:
+            cover = covering_watcher(node, jobs[key], watchers)
+            jobs[key] = msgspec.structs.replace(jobs[key], watcher=cover and cover.identity)
+            live[key] = jobs[key], config.policy_for(jobs[key].root)
+        self._live = live
+        self.settled = {pid for key in live for pid, _ in processes[key]}
+
+        wanted = {key: policy for key, (job, policy) in live.items() if not job.watcher}
+        for key in [key for key, watch in self._watches.items() if watch.policy != wanted.get(key)]:
+            self._stopping[key] = self._watches.pop(key)
+            self._stopping[key].stop()
+        self._stopping = {key: w for key, w in self._stopping.items() if w.thread.is_alive()}
+        for key, policy in wanted.items():
+            if policy.watch and key not in self._watches and key not in self._stopping:
+                self._start(key, policy)
+            if watch := self._watches.get(key):
+                watch.known = sorted(processes[key], key=lambda identity: identity.start)
+
+    @property
+    def is_changing_watchers(self) -> bool:
+        return bool(self._stopping)
+
+    def _start(self, key: str, policy: Policy) -> None:
+        job = self.roster.jobs[key]
+        uids = [self._live[other][0].root.uid for other in self._watches]
+        if uids.count(job.root.uid) < MAX_JOBS_PER_USER:
+            watch = JobWatch(job, policy, self._table, self._reporter, self._fuse)
+            watch.thread.start()
+            self._watches[key] = watch
+
+    def statuses(self) -> list[JobStatus]:
+        """Safe to call from another thread."""
+        return [
+            JobStatus(
+                job=job.origin.job,
+                kind=job.kind,
+                age_seconds=round(procfs.age_seconds(job.root.start), 1),
+                stall_timeout=policy.settings.stall_timeout,
+                covered_by=job.watcher.pid if job.watcher else None,
+                units=watch.units if (watch := self._watches.get(key)) else (),
+            )
+            for key, (job, policy) in self._live.items()
+            if policy.watch
+        ]
+
+    def close(self, deadline: float) -> None:
+        watches = [*self._watches.values(), *self._stopping.values()]
+        for watch in watches:
+            watch.stop()
+        for watch in watches:
+            watch.thread.join(max(deadline - time.monotonic(), 0))

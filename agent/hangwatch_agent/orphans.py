@@ -1,0 +1,226 @@
+"""Orphans wait out their grace period here, and pass the fuse on their way to the reaper."""
+
+import functools
+import syslog
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from hangwatch.act.keep import is_kept
+from hangwatch.incident.secrets import mask_arguments
+from hangwatch.node import proof
+from hangwatch.node.control import OrphanStatus
+from hangwatch.node.finder import Finder, Finding
+from hangwatch.node.model import Identity, Node, Resident
+from hangwatch.node.proof import Orphan
+from hangwatch.node.reaper import Batch, reap
+from hangwatch.observe.table import ProcessTable
+from hangwatch.text import shorten
+from hangwatch_agent.archive import Entry
+from hangwatch_agent.config import Config, Policy
+from hangwatch_agent.fuse import Fuse
+from hangwatch_agent.reporter import AgentReporter
+
+RETRY_SECONDS = 30.0
+_MAX_LISTED = 10
+
+Fate = Literal["report", "fuse", "dry-run", "end"]
+
+
+class Sighting(msgspec.Struct, kw_only=True):
+    """An orphan since the monotonic time `since`. `fate` is what has been done about it."""
+
+    process: Identity
+    root: Identity
+    reason: str
+    family: str
+    since: float
+    fate: Fate | None = None
+
+
+def _policy(node: Node, config: Config, process: Resident) -> Policy:
+    job = node.job(process)
+    return config.policy_for(job.root if job else process)
+
+
+def _is_spared(node: Node, config: Config, process: Resident) -> bool:
+    policy = _policy(node, config, process)
+    return not policy.watch or is_kept(process.command, process.variables, policy.settings.keep)
+
+
+def _wanted_fate(policy: Policy) -> Fate:
+    if policy.settings.on_orphan == "report":
+        return "report"
+    return "dry-run" if policy.dry_run else "end"
+
+
+class Orphans:
+    def __init__(
+        self,
+        sightings: Iterable[Sighting],
+        finder: Finder,
+        table: ProcessTable,
+        reporter: AgentReporter,
+        fuse: Fuse,
+    ) -> None:
+        # After a restart, only the incident files say what has really been done.
+        self.sightings = {s.process: msgspec.structs.replace(s, fate=None) for s in sightings}
+        self._finder, self._table, self._reporter, self._fuse = finder, table, reporter, fuse
+        self._current: list[tuple[Resident, Sighting]] = []
+        self._leftovers: dict[Identity, float | None] = {}
+        self._reapers: list[threading.Thread] = []
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the passing of time alone can call for action."""
+        has_open_fate = any(s.fate in (None, "fuse") for s in self.sightings.values())
+        return has_open_fate or any(self._leftovers.values())
+
+    def _is_due(self, node: Node, config: Config, sighting: Sighting) -> bool:
+        if (process := node.find(sighting.process)) is None:
+            return False
+        policy = _policy(node, config, process)
+        is_late = time.monotonic() - sighting.since >= policy.settings.orphan_grace
+        return is_late and sighting.fate not in ("end", _wanted_fate(policy))
+
+    def _condemned(self, node: Node, config: Config) -> dict[Identity, str]:
+        """An orphan's descendants stay orphans when it exits by itself."""
+        reasons = {
+            identity: sighting.reason
+            for identity, sighting in self.sightings.items()
+            if not node.find(sighting.root) and sighting.reason != proof.LEFTOVER
+        }
+        for process in filter(None, map(node.find, self._leftovers.keys() | self.sightings.keys())):
+            if node.job(process) and _policy(node, config, process).on_leftover == "kill":
+                reasons.setdefault(process.identity, proof.LEFTOVER)
+        return reasons
+
+    def review(self, node: Node, config: Config) -> Finding:
+        now, before = time.monotonic(), self.sightings
+        due = {identity for identity, s in before.items() if self._is_due(node, config, s)}
+        # Nobody is ended on old evidence.
+        self._finder.forget({identity for identity in due if before[identity].fate != "fuse"})
+        is_spared = functools.partial(_is_spared, node, config)
+        condemned = self._condemned(node, config)
+        finding = self._finder.find(node, config.in_scope, is_spared, condemned)
+
+        unknown = {process.identity for process in node.subtree(finding.undecided).values()}
+        self.sightings = {identity: s for identity, s in before.items() if identity in unknown}
+        trees = defaultdict(list)
+        for orphan in finding.orphans:
+            identity = orphan.process.identity
+            self.sightings[identity] = sighting = before.get(identity) or Sighting(
+                process=identity,
+                root=orphan.root,
+                reason=orphan.reason,
+                family=orphan.family,
+                since=now,
+            )
+            if node.find(sighting.root):
+                sighting.root = orphan.root
+            trees[orphan.root].append(orphan)
+        self._current = [(o.process, self.sightings[o.process.identity]) for o in finding.orphans]
+        families = {before[identity].family for identity in due}
+        ready = [
+            tree
+            for root, tree in trees.items()
+            if root in before and before[root].family in families
+        ]
+        if ready:
+            self._dispatch(node, config, ready, proof.leftovers(node, finding.orphans, is_spared))
+        return finding
+
+    def _incident_of(self, process: Resident, entries: list[Entry]) -> Entry | None:
+        listing = (e for e in reversed(entries) if e.kind == "orphans" and process.pid in e.pids)
+        return next((entry for entry in listing if entry.may_be_about(process.start)), None)
+
+    def _dispatch(
+        self, node: Node, config: Config, trees: list[list[Orphan]], leftovers: list[Resident]
+    ) -> None:
+        entries = self._reporter.archive.entries()
+        batches: dict[tuple[str, Policy, Fate, Entry | None], list[Orphan]] = defaultdict(list)
+        for tree in trees:
+            root = node.residents[tree[0].root.pid]
+            sighting, policy = self.sightings[root.identity], _policy(node, config, root)
+            fate, previous = _wanted_fate(policy), sighting.fate
+            if previous not in ("end", fate):
+                if fate != "report" and not self._fuse.take(len(tree)):
+                    fate = "fuse"
+                earlier = self._incident_of(root, entries)
+                is_news = (
+                    fate == "end" or earlier is None or (fate, previous) == ("dry-run", "fuse")
+                )
+                if is_news and fate != previous:
+                    batches[sighting.family, policy, fate, earlier] += tree
+            for orphan in tree:
+                self.sightings[orphan.process.identity].fate = "end" if previous == "end" else fate
+        self._reapers = [thread for thread in self._reapers if thread.is_alive()]
+        for (_, policy, fate, earlier), orphans in batches.items():
+            orphans.sort(key=lambda orphan: (orphan.process.start, orphan.process.pid))
+            key, job = node.job_key(orphans[0].process), node.job(orphans[0].process)
+            batch = Batch(
+                orphans,
+                policy.settings,
+                job=job.origin.job if job else None,
+                leftovers=[process for process in leftovers if node.job_key(process) == key],
+                dry_run=fate == "dry-run",
+                withheld={"report": "--on-orphan is report", "fuse": self._fuse.refusal}.get(fate),
+            )
+            thread = threading.Thread(
+                target=self._reap, args=(batch, earlier), name="reaper", daemon=True
+            )
+            try:
+                thread.start()
+                self._reapers.append(thread)
+            except RuntimeError as error:
+                self._retry(batch, error)
+
+    def _reap(self, batch: Batch, earlier: Entry | None) -> None:
+        try:
+            incident = self._reporter.load(earlier) if earlier else None
+            reap(batch._replace(earlier=incident), self._table, self._reporter)
+        except Exception as error:
+            self._retry(batch, error)
+
+    def _retry(self, batch: Batch, error: Exception) -> None:
+        self._reporter.error(f"reaping pid {batch.orphans[0].process.pid} failed: {error!r}")
+        for orphan in batch.orphans:
+            if sighting := self.sightings.get(orphan.process.identity):
+                sighting.fate, sighting.since = None, time.monotonic() + RETRY_SECONDS
+
+    def note_leftovers(self, node: Node, config: Config, finding: Finding) -> None:
+        """Call once new jobs are known: they are nobody's leftovers. Each is logged once."""
+        now, before = time.monotonic(), self._leftovers
+        left = proof.leftovers(node, finding.orphans, functools.partial(_is_spared, node, config))
+        self._leftovers, listed = {}, 0
+        for process in left:
+            since = before.get(process.identity, now)
+            if since and now - since > _policy(node, config, process).settings.orphan_grace:
+                since, listed = None, listed + 1
+                if listed <= _MAX_LISTED and (job := node.job(process)):
+                    what = f"pid {process.pid} ({shorten(mask_arguments(process.argv), 200)})"
+                    self._reporter.log(
+                        f"job {job.root.pid} has left {what} running", syslog.LOG_NOTICE
+                    )
+            self._leftovers[process.identity] = since
+
+    def statuses(self) -> list[OrphanStatus]:
+        """Safe to call from another thread."""
+        return [
+            OrphanStatus(
+                pid=process.pid,
+                uid=process.uid,
+                command=shorten(mask_arguments(process.argv), 200),
+                reason=sighting.reason,
+                orphaned_seconds=round(max(time.monotonic() - sighting.since, 0), 1),
+            )
+            for process, sighting in self._current
+        ]
+
+    def close(self, deadline: float) -> None:
+        for thread in self._reapers:
+            thread.join(max(deadline - time.monotonic(), 0))

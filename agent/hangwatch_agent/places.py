@@ -1,0 +1,60 @@
+"""The agent's folders: those it is given, else the system's, else the user's own."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hangwatch.errors import HangwatchError
+from hangwatch.node.control import runtime_dirs
+from hangwatch_agent.config import Config
+
+SYSTEM_STATE_DIR = Path("/var/lib/hangwatch")
+
+
+class Places(NamedTuple):
+    state: Path
+    incidents: Path
+    runtime: Path
+
+
+def _make(folder: Path, mode: int, *, was_chosen: bool) -> None:
+    if not folder.is_dir():
+        if not folder.parent.is_dir():
+            _make(folder.parent, mode | 0o111, was_chosen=True)
+        folder.mkdir(exist_ok=True)
+        folder.chmod(mode)
+    # A name in /tmp may have been taken by somebody else.
+    if not was_chosen and folder.lstat().st_uid != os.geteuid():
+        raise PermissionError(0, "it belongs to another user")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(0, "it is not writable")
+
+
+def _first_usable(name: str, given: object, usual: Sequence[Path], mode: int) -> Path:
+    problems = []
+    for folder in [Path(str(given))] if given else usual:
+        try:
+            _make(folder, mode, was_chosen=bool(given))
+        except OSError as error:
+            problems.append(f"{folder}: {error.strerror}")
+        else:
+            return folder.absolute()
+    raise HangwatchError(f"cannot use the {name} {'; nor '.join(problems)}")
+
+
+def prepare_places(config: Config) -> Places:
+    def from_systemd(variable: str) -> str:
+        return os.environ.get(variable, "").partition(":")[0]
+
+    given = config.runtime_dir or from_systemd("RUNTIME_DIRECTORY")
+    runtime = _first_usable("runtime directory", given, runtime_dirs(), 0o755)
+    incidents = None
+    if chosen := config.given.get("incident_dir"):
+        incidents = _first_usable("incident directory", chosen, [], 0o700)
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    usual = [SYSTEM_STATE_DIR, *([Path(home, "hangwatch")] if os.path.isabs(home) else [])]
+    # What it remembers and what it has reported belong together.
+    given_state = config.state_dir or from_systemd("STATE_DIRECTORY") or incidents
+    state = _first_usable("state directory", given_state, [*usual, runtime / "state"], 0o700)
+    return Places(state, incidents or state, runtime)

@@ -1,0 +1,143 @@
+"""One job's watcher, in a thread of its own so that it can delay no other."""
+
+import threading
+from collections.abc import Sequence
+
+from hangwatch.judge.judge import Assessment
+from hangwatch.judge.verdict import Decision, Verdict
+from hangwatch.node.control import ProcessStatus, UnitStatus
+from hangwatch.node.model import Identity, JobRecord
+from hangwatch.observe import procfs
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.table import ProcessTable
+from hangwatch.watch.cases import Cases
+from hangwatch.watch.fleet import open_watcher
+from hangwatch.watch.watcher import Watcher
+from hangwatch_agent.config import Policy
+from hangwatch_agent.fuse import Fuse
+from hangwatch_agent.reporter import AgentReporter
+
+MAX_SHOWN_PROCESSES = 256
+_LONGEST_RETRY_SECONDS = 60
+
+
+class _Guard:
+    """Stands before a watcher's cases: every ending passes the fuse, and a dry run stops there."""
+
+    def __init__(self, cases: Cases, fuse: Fuse, dry_run: bool) -> None:
+        self._cases, self._hear, self._fuse, self._dry_run = cases, cases.hear, fuse, dry_run
+        self._counted: set[object] = set()
+
+    def _objection(self, verdict: Verdict) -> str | None:
+        unit = verdict.graph.unit
+        if unit.key not in self._counted or not self._cases.is_open(verdict):
+            self._counted.discard(unit.key)
+            if not self._fuse.take(len(unit.live)):
+                return self._fuse.refusal
+            self._counted.add(unit.key)
+        return "a dry run" if self._dry_run else None
+
+    def hear(self, verdict: Verdict) -> bool:
+        would_end = verdict.decide(self._cases.settings.on_stall).end
+        if would_end and (objection := self._objection(verdict)):
+            withheld = Decision(False, f"not ended: {objection}")
+            verdict.decide = lambda on_stall: withheld  # type: ignore[method-assign]
+        return self._hear(verdict)
+
+
+def _units(assessment: Assessment) -> tuple[UnitStatus, ...]:
+    scene = assessment.scene
+    stalled = {verdict.graph.unit.key for verdict in assessment.verdicts}
+    return tuple(
+        UnitStatus(
+            kind=unit.kind,
+            test=unit.test,
+            quiet_seconds=round(
+                scene.now - max(assessment.progress.get(unit.key, scene.now), 0), 1
+            ),
+            stalled=unit.key in stalled,
+            processes=tuple(
+                ProcessStatus(pid=p.pid, role=scene.role(p), rank=scene.rank(p))
+                for p in unit.live[:MAX_SHOWN_PROCESSES]
+            ),
+        )
+        for unit in assessment.units
+    )
+
+
+class JobWatch:
+    """The main loop sets `known` to the job's processes, and reads `units` and `seen`."""
+
+    def __init__(
+        self,
+        job: JobRecord,
+        policy: Policy,
+        table: ProcessTable,
+        reporter: AgentReporter,
+        fuse: Fuse,
+    ) -> None:
+        self.policy = policy
+        self.known: Sequence[Identity] = job.owners
+        self.seen: Sequence[Identity] = ()
+        self.units: tuple[UnitStatus, ...] = ()
+        self._job, self._table, self._reporter, self._fuse = job, table, reporter, fuse
+        self._stop = threading.Event()
+        self.thread = threading.Thread(target=self._run, name=f"job {job.root.pid}", daemon=True)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _adopt(self, lineage: Lineage, known: Sequence[Identity]) -> None:
+        """Other ranks of a bare group, and what left the tree before this watcher began."""
+        for pid, start in known:
+            stat = None if pid in lineage.members else procfs.stat(pid)
+            if stat and stat.start == start and not stat.exited:
+                lineage.adopt(stat, stat.ppid)
+
+    def _open(self) -> Watcher | None:
+        for pid, start in self._job.owners:
+            if (stat := procfs.stat(pid)) and stat.start == start:
+                lineage = Lineage(stat, self._table)
+                settings = self.policy.settings
+                watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
+                guard = _Guard(watcher.cases, self._fuse, self.policy.dry_run)
+                watcher.cases.hear = guard.hear  # type: ignore[method-assign]
+                return watcher
+        return None
+
+    def _step(self, watcher: Watcher) -> float:
+        lineage = watcher.observer.lineage
+        self._adopt(lineage, self.known)
+        delay = watcher.step()
+        self.seen = [Identity(pid, member.stat.start) for pid, member in lineage.members.items()]
+        self.units = _units(watcher.assessment) if watcher.assessment else ()
+        return delay
+
+    def _run(self) -> None:
+        watcher, delay, failures = None, 0.0, 0
+        while not self._stop.wait(delay):
+            try:
+                watcher = watcher or self._open()
+                delay, failures = self._step(watcher) if watcher else _LONGEST_RETRY_SECONDS, 0
+            except Exception as error:
+                if (failures := failures + 1) == 1:
+                    self._complain(error)
+                delay = min(failures, _LONGEST_RETRY_SECONDS)
+        if watcher:
+            self._close(watcher)
+
+    def _close(self, watcher: Watcher) -> None:
+        try:
+            try:
+                # A reported test may have recovered just before its job ended.
+                watcher.sample()
+                watcher.cases.follow(watcher.judge.assess())
+            finally:
+                watcher.close()
+        except Exception as error:
+            self._complain(error)
+        if watcher.cases.found_stall:
+            self._reporter.release(self._job.origin.job.pid)
+
+    def _complain(self, error: Exception) -> None:
+        self._reporter.error(f"watching job {self._job.root.pid} failed: {error!r}")

@@ -1,0 +1,1 @@
+"""A whole machine: its processes, its orphans, and the way to its agent."""

@@ -1,0 +1,252 @@
+"""Proves which processes are orphans. Pure: it reads nothing, and doubt proves nothing."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from hangwatch.node.kinds import is_run, rank_marks
+from hangwatch.node.model import Identity, JobRecord, Node, Resident, Ties
+from hangwatch.observe.origin import TEST_VARIABLE
+
+Predicate = Callable[[Resident], bool]
+
+WORKER = "an xdist worker whose controller is gone"
+WORKER_FORK = "a fork of an xdist worker whose controller is gone"
+FORKED_TEST = "a forked test whose pytest is gone"
+POOLED = "a multiprocessing child whose parent is gone"
+INFRASTRUCTURE = "a fork server or resource tracker whose owner is gone"
+RANK = "a rank whose launcher is gone"
+TORCHRUN_RANK = "a torchrun rank whose launcher is gone"
+TEST_RANK = "a rank started by a test whose pytest is gone"
+LEFTOVER = "left by a job that has ended"
+_REMOTE_SHELLS = ("sshd", "sshd-session", "dropbear")
+
+
+class Orphan(NamedTuple):
+    """Those of one `family` are taken to come from one job. `root` is the topmost above it."""
+
+    process: Resident
+    reason: str
+    root: Identity
+    family: str
+
+
+def _torchrun_token(process: Resident) -> str | None:
+    """torchrun gives each rank an error file, RUN/attempt_N/RANK/error.json."""
+    found = process.variables
+    if not {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "RANK"} <= found.keys():
+        return None
+    run = found["TORCHELASTIC_ERROR_FILE"].rsplit("/", 3)[0]
+    return run or f"{found['TORCHELASTIC_RUN_ID']}:{found.get('MASTER_PORT')}"
+
+
+def _xdist_token(process: Resident) -> str | None:
+    return process.variables.get("PYTEST_XDIST_TESTRUNUID")
+
+
+def _is_copy(process: Resident, of: Resident | None) -> bool:
+    """A fork has the randomised stack address of the process that it was copied from."""
+    return bool(of and process.forked and process.stack_start == of.stack_start)
+
+
+def _was_handed_on(node: Node, process: Resident) -> bool:
+    """Whether its parent is, or may be, only a reaper."""
+    if (parent := node.parent(process)) is None:
+        return process.ppid == 1
+    is_elsewhere = process.session not in (process.pid, parent.session)
+    return parent.inner_pid == 1 or is_elsewhere or process.forked
+
+
+def _is_unclaimed(node: Node, process: Resident) -> bool:
+    has_known_parent = process.ppid == 1 or node.parent(process) is not None
+    return (
+        has_known_parent
+        and process.inner_pid != 1
+        and process.kind != "hangwatch"
+        and process.pid not in node.ourselves
+        and not node.is_live(node.job(process))
+    )
+
+
+def suspects(node: Node, in_scope: Predicate) -> list[Resident]:
+    """The processes whose `Ties` the proof needs."""
+    return [
+        process
+        for process in node.residents.values()
+        if process.python
+        and (process.forked or process.kind in ("worker", "spawned", "infrastructure"))
+        and not _is_copy(process, node.parent(process))
+        and _is_unclaimed(node, process)
+        and (node.job(process) or in_scope(process))
+    ]
+
+
+def _by_traces(node: Node, process: Resident, ties: Ties) -> str | None:
+    is_handed_on, parent = _was_handed_on(node, process), node.parent(process)
+    if ties.to_parent or ties.by_socket or (ties.parent_unreadable and not is_handed_on):
+        return None
+    if process.kind == "worker":
+        signs = ties.reads_pipe + is_handed_on + ("PYTEST_XDIST_WORKER" in process.variables)
+        if signs < 2 or (parent and parent.name in _REMOTE_SHELLS):
+            return None
+        return WORKER_FORK if process.forked else WORKER
+    if ties.entry == "pytest-forked":
+        return FORKED_TEST if process.session != process.pid else None
+    if ties.entry == "multiprocessing":
+        # A service may daemonise inside a multiprocessing child.
+        has_left = process.cwd == "/" and process.session not in node.residents
+        is_daemon = process.session == process.pid or has_left
+        return POOLED if node.job(process) or not is_daemon else None
+    if process.kind and ties.reads_pipe:
+        return INFRASTRUCTURE if process.kind == "infrastructure" else POOLED
+    return None
+
+
+def _by_variables(node: Node, process: Resident) -> str | None:
+    if rank_marks(process.variables) is None or process.kind is not None:
+        return None
+    above = list(node.ancestors(process))
+    if any(ancestor.kind in ("launcher", "pytest", "worker") for ancestor in above):
+        return None
+    if token := _torchrun_token(process):
+        # Any script that has loaded torch may be a launcher, through elastic_launch().
+        is_owned = any(a.torch for a in above[:1]) or token in map(_torchrun_token, above)
+        return None if is_owned else TORCHRUN_RANK
+    is_from_test = process.python and TEST_VARIABLE in process.variables
+    if is_from_test and not any(TEST_VARIABLE in ancestor.variables for ancestor in above):
+        return TEST_RANK if _was_handed_on(node, process) else None
+    return None
+
+
+def _by_ancestry(node: Node, process: Resident, job: JobRecord) -> str | None:
+    key = node.job_key(process)
+    above = (a for a in node.ancestors(process) if node.job_key(a) == key)
+    # Below a live launcher or server, workers have an owner, and share its fate.
+    if any(ancestor.python or ancestor.kind == "launcher" for ancestor in above):
+        return None
+    if process.kind == "worker" and job.kind == "pytest":
+        return WORKER_FORK if process.forked else WORKER
+    # Some clusters give the whole job a RANK, which a server started by it has too.
+    has_own_rank = rank_marks(process.variables) not in (None, rank_marks(job.root.variables))
+    return RANK if process.kind is None and (has_own_rank or process.communicates) else None
+
+
+class _Kin:
+    """Live processes that may still own a candidate, and so acquit it."""
+
+    def __init__(self, node: Node, ties: Mapping[int, Ties], doomed: Iterable[int]) -> None:
+        self._node, self._ties, self._doomed = node, ties, set(doomed)
+        self._free = [p for p in node.residents.values() if p.pid not in self._doomed]
+
+    def _is_fed(self, process: Resident) -> bool:
+        ties = self._ties.get(process.pid, Ties())
+        for feeder in filter(None, map(self._node.find, ties.feeders)):
+            if feeder.pid in self._doomed:
+                continue
+            if process.kind == "worker":
+                if feeder.start <= process.start:  # Younger ones are its own children.
+                    return True
+            # A plain fork also reads what its whole job inherited, such as standard input.
+            elif ties.entry is None or _is_copy(process, feeder):
+                return True
+        return False
+
+    def _runs_its_job(self, other: Resident, process: Resident) -> bool:
+        if other.kind in ("pytest", "worker") and _is_copy(process, other):
+            return not other.forked
+        if (token := _torchrun_token(process)) and token == _torchrun_token(other):
+            parent = self._node.parent(other)
+            return bool(parent and (parent.kind == "launcher" or parent.torch))
+        if (token := _xdist_token(process)) and token == _xdist_token(other):
+            is_above = any(other is ancestor for ancestor in self._node.ancestors(process))
+            return is_above or (other.kind == "worker" and not other.forked)
+        return False
+
+    def _may_have_started(self, other: Resident, process: Resident) -> bool:
+        """Without xdist, nothing tells which pytest a test's variable came from."""
+        is_pytest = other.kind in ("pytest", "worker")
+        return is_pytest and other.uid == process.uid and other.start <= process.start
+
+    def acquit(self, process: Resident, reason: str) -> bool:
+        if reason in (POOLED, INFRASTRUCTURE) and self._is_fed(process):
+            return True
+        if self._node.job(process):
+            return False  # We saw its job end.
+        is_anonymous = reason == TEST_RANK and not _xdist_token(process)
+        return self._is_fed(process) or any(
+            self._runs_its_job(other, process)
+            or (is_anonymous and self._may_have_started(other, process))
+            for other in self._free
+        )
+
+
+def _is_covered(node: Node, process: Resident) -> bool:
+    """A live `run` or `attach` deals with its own job's orphans."""
+    job = node.job(process)
+    watchers = [*filter(is_run, node.ancestors(process))]
+    watchers += filter(None, [node.find(job.watcher)] if job and job.watcher else [])
+    return any(w.pid not in node.ourselves and w.uid in (0, process.uid) for w in watchers)
+
+
+def _family(node: Node, process: Resident) -> str:
+    token = node.job_key(process) or _xdist_token(process) or _torchrun_token(process)
+    return f"{process.uid}/{token or f'{process.session}/{process.cwd}'}"
+
+
+def _with_descendants(node: Node, reasons: Mapping[int, str], is_kept: Predicate) -> list[Orphan]:
+    found = []
+    for top in (node.residents[pid] for pid in reasons):
+        if any(ancestor.pid in reasons for ancestor in node.ancestors(top)):
+            continue
+        pending, family = [top], _family(node, top)
+        while pending:
+            if not is_kept(process := pending.pop()):
+                reason = reasons.get(process.pid, f"a descendant of the orphan with pid {top.pid}")
+                found.append(Orphan(process, reason, top.identity, family))
+                pending += node.children(process)
+    return found
+
+
+def prove(
+    node: Node,
+    ties: Mapping[int, Ties],
+    *,
+    in_scope: Predicate,
+    is_kept: Predicate,
+    condemned: Mapping[Identity, str] | None = None,
+) -> list[Orphan]:
+    """`condemned` gives reasons that the caller knows, for processes that show none."""
+    reasons: dict[int, str] = {}
+    for process in node.residents.values():
+        known = condemned.get(process.identity) if condemned else None
+        has_marks = known or process.variables or process.pid in ties or node.job_key(process)
+        if not (has_marks and _is_unclaimed(node, process)):
+            continue
+        if (job := node.job(process)) is None and not (known or in_scope(process)):
+            continue
+        reason = (
+            (_by_traces(node, process, ties[process.pid]) if process.pid in ties else None)
+            or (_by_ancestry(node, process, job) if job else _by_variables(node, process))
+            or known
+        )
+        if reason and not _is_covered(node, process):
+            reasons[process.pid] = reason
+
+    # Whoever is acquitted may in turn be what another candidate serves.
+    while orphans := _with_descendants(node, reasons, is_kept):
+        kin = _Kin(node, ties, (orphan.process.pid for orphan in orphans))
+        roots = (orphan for orphan in orphans if orphan.root == orphan.process.identity)
+        acquitted = [root.process for root in roots if kin.acquit(root.process, root.reason)]
+        if not acquitted:
+            break
+        freed = node.subtree(acquitted)
+        reasons = {pid: reason for pid, reason in reasons.items() if pid not in freed}
+    return sorted(orphans, key=lambda orphan: (orphan.process.start, orphan.process.pid))
+
+
+def leftovers(node: Node, orphans: Iterable[Orphan], is_kept: Predicate) -> list[Resident]:
+    """What else remains of dead jobs. It may be meant to stay, as a launcher surely is."""
+    members = (node.find(Identity(pid, m.start)) for pid, m in node.roster.members.items())
+    left = [process for process in members if process and _is_unclaimed(node, process)]
+    meant = node.subtree(p for p in left if p.kind in ("launcher", "pytest") or is_kept(p))
+    excluded = meant.keys() | {orphan.process.pid for orphan in orphans}
+    return [process for process in left if process.pid not in excluded]

@@ -1,0 +1,65 @@
+"""Reads what still connects a worker to its owner. A job's pipes are listed, never opened."""
+
+import os
+
+from hangwatch.node.model import Entry, Identity, Resident, Ties
+from hangwatch.observe import procfs
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.observer import STACK_DEADLINE
+from hangwatch.observe.stacks import read_stack
+from hangwatch.observe.survey import Survey
+
+_FIRST_PRIVATE = 3
+# execnet moves its link from the standard streams to the first two free descriptors.
+_LINK_DESCRIPTORS = (0, 3, 4)
+_MAX_PIPES = 256
+
+
+def _is_read(pid: int, fd: int) -> bool:
+    flags = procfs.number(procfs.read(f"/proc/{pid}/fdinfo/{fd}"), b"flags", base=8)
+    return flags & os.O_ACCMODE == os.O_RDONLY
+
+
+def _entry(process: Resident) -> Entry | None:
+    sample = ProcessSample(
+        pid=process.pid,
+        start=process.start,
+        ppid=process.ppid,
+        parent=process.ppid,
+        name=process.name,
+        state="S",
+        python=True,
+    )
+    stack = read_stack(sample, native=False, deadline=STACK_DEADLINE)
+    frames = [frame for thread in stack.threads for frame in thread.frames]
+    if any(
+        frame.file.endswith("/multiprocessing/process.py") and frame.function.endswith("_bootstrap")
+        for frame in frames
+    ):
+        return "multiprocessing"
+    return "pytest-forked" if any("/pytest_forked/" in frame.file for frame in frames) else None
+
+
+def read_ties(process: Resident, survey: Survey) -> Ties:
+    pid, is_worker = process.pid, process.kind == "worker"
+    # A fork has its parent's command line, so only its stack says what it is.
+    is_plain_fork = process.forked and process.kind is None
+    if (entry := _entry(process) if is_plain_fork else None) is None and is_plain_fork:
+        return Ties()
+    descriptors = procfs.descriptors(pid)
+    if is_worker and any(descriptors.get(fd, "").startswith("socket:") for fd in _LINK_DESCRIPTORS):
+        return Ties(by_socket=True)
+    pipes = [(fd, name) for fd, name in descriptors.items() if name.startswith("pipe:")]
+    private = {name for fd, name in pipes if fd >= _FIRST_PRIVATE}
+    read = {name for fd, name in pipes[:_MAX_PIPES] if fd >= _FIRST_PRIVATE and _is_read(pid, fd)}
+    lifelines = read | {name for fd, name in pipes if fd == 0 and is_worker}
+    parents = set(procfs.descriptors(process.ppid).values())
+    if not process.forked and parents & (lifelines if is_worker else private):
+        return Ties(to_parent=True)
+    writers = {writer for name in lifelines for writer in survey.resource(pid, name).writers}
+    return Ties(
+        parent_unreadable=not parents,
+        reads_pipe=bool(read),
+        feeders=tuple(Identity(s.pid, s.start) for s in map(procfs.stat, writers - {pid}) if s),
+        entry=entry,
+    )
