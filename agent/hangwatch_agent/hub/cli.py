@@ -3,7 +3,7 @@
 import contextlib
 import resource
 import signal
-import threading
+import time
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,9 +15,12 @@ from hangwatch.incident import store
 from hangwatch.settings import Settings, from_flags
 from hangwatch.text import printable
 from hangwatch.watch.reporter import Reporter
+from hangwatch_agent.config import AGENT_OPTIONS
 from hangwatch_agent.hub.server import Hub
 from hangwatch_agent.metrics import Metrics
+from hangwatch_agent.notify import Notifier
 
+PRUNE_SECONDS = 60.0
 _MAX_DESCRIPTORS = 1 << 16
 
 
@@ -27,34 +30,70 @@ def _allow_many_connections() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
 
 
+def _as_the_agent_does(_: click.Context, option: click.Parameter, value: str) -> object:
+    try:
+        return AGENT_OPTIONS[option.name or ""].parse(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _serve(hub: Hub, retention: float, max_store_size: int) -> None:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    hub.announce()
+    notifier, prune_at = Notifier(), 0.0
+    notifier.send("READY=1")
+    while not signals:
+        if time.monotonic() >= prune_at:
+            prune_at = time.monotonic() + PRUNE_SECONDS
+            hub.prune(retention, max_store_size)
+        hub.turn()
+        notifier.feed_watchdog()
+
+
 @click.command(
     context_settings={"help_option_names": ["-h", "--help"], "auto_envvar_prefix": "HANGWATCH"}
 )
 @click.version_option(package_name="hangwatch", prog_name="hangwatch-hub")
-@click.option(
-    "--bind", required=True, metavar="ENDPOINT", help="Where nodes report, as their --hub."
-)
+@click.option("--bind", required=True, metavar="ENDPOINT", help="Where nodes report: their --hub.")
 @click.option("--publish", metavar="ENDPOINT", help="Republish the fleet's incidents here [off].")
-@click.option(
-    "--incident-dir",
-    metavar="DIR",
-    help="Where the fleet's incidents are kept [hangwatch-incidents].",
-)
 @click.option("--keys", metavar="DIR", help="CURVE keys, for TCP endpoints beyond loopback.")
 @click.option(
-    "--metrics",
-    metavar="[HOST:]PORT",
-    help="Serve Prometheus metrics, by default on loopback [off].",
+    "--incident-dir", metavar="DIR", help="Where incidents are kept [hangwatch-incidents]."
 )
-def command(bind: str, metrics: str | None, **flags: object) -> int:
+@click.option(
+    "--retention",
+    default="30d",
+    callback=_as_the_agent_does,
+    metavar="DURATION",
+    help="How long incidents are kept [30d].",
+)
+@click.option(
+    "--max-store-size",
+    default="4G",
+    callback=_as_the_agent_does,
+    metavar="SIZE",
+    help="How much of them is kept [4G].",
+)
+@click.option(
+    "--metrics",
+    default="off",
+    callback=_as_the_agent_does,
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus metrics [off].",
+)
+def command(
+    bind: str, retention: float, max_store_size: int, metrics: str | None, **flags: object
+) -> int:
     """Join the nodes of multi-node jobs, and give a fleet one incident stream."""
     settings = replace(Settings(), **from_flags(flags))
-    folder = Path(settings.incident_dir).absolute()
+    folder, keys = (
+        Path(settings.incident_dir).absolute(),
+        Path(settings.keys) if settings.keys else None,
+    )
     store.check_writable(folder)
     _allow_many_connections()
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     with contextlib.ExitStack() as stack:
         # Only for its standard error, which never makes the hub wait.
         console = stack.enter_context(contextlib.closing(Reporter(Settings())))
@@ -63,14 +102,9 @@ def command(bind: str, metrics: str | None, **flags: object) -> int:
         def log(message: str) -> None:
             console.tell(f"hangwatch-hub: {printable(message)}\n")
 
-        keys = Path(settings.keys) if settings.keys else None
         hub = Hub(bind, folder, publish=settings.publish, keys=keys, metrics=exporter, log=log)
         stack.callback(hub.close)
-        if hub.publisher:
-            log(f"publishing on {hub.publisher.endpoint}")
-        log(f"listening on {hub.listener.endpoint}")
-        while not stop.is_set():
-            hub.turn()
+        _serve(hub, retention, max_store_size)
     return 0
 
 

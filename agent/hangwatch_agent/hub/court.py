@@ -99,6 +99,10 @@ class Court:
         for member in members:
             if is_filled:
                 member.filled_at = min(member.filled_at, now)
+            # A node that was cut off still gets it; a later watcher of the same ranks does not.
+            has_it = member.finding and member.finding.token == member.part.finding
+            if has_it and not member.part.incident and now - member.stalled_at > SILENCE_SECONDS:
+                member.finding = None
             member.ruling = Ruling(
                 part=member.part.id,
                 state="forming" if is_forming else state,
@@ -127,7 +131,8 @@ class Court:
             trial.basis = basis
             trial.finding = make_finding(Blame(team, now), self._identity(team, trial), quiet)
         for member in members:
-            member.finding, member.label = trial.finding, member.label or member.host
+            member.finding, member.stalled_at = trial.finding, now
+            member.label = member.label or member.host
         # A declared deadline holds however busy the ranks are, so it needs nobody's stacks.
         gaps = wording.gaps(silent, [] if has_deadline else unread, team.missing())
         if team.has_rival:

@@ -22,6 +22,8 @@ MAX_CULPRITS = 256
 # Of a team too large to list whole: every node stores the incident, so it has to stay small.
 MAX_CULPRITS_LISTED = 16
 MAX_STACKS_LISTED = 48
+MAX_FRAMES_FOR_ALL_NODES = 1_000_000
+_MAX_AWAITED = 32
 _MAX_NOTES = 64
 _MAX_LABEL = 2000
 _FEW_FRAMES = 12
@@ -64,6 +66,7 @@ class _Roll:
     def __init__(self, blame: Blame) -> None:
         self.sighted: dict[Key, _Sighted] = {}
         self.notes: list[str] = []
+        self._budget = min(MAX_FRAMES, MAX_FRAMES_FOR_ALL_NODES // len(blame.team.members))
         alike: defaultdict[object, list[Key]] = defaultdict(list)
         self._ranks = {_key(seat): seat.rank for seat in blame.seats.values() if seat.state}
         for member in dict.fromkeys(seat.member for seat in blame.seats.values() if seat.state):
@@ -100,11 +103,11 @@ class _Roll:
     def processes(self, chosen: list[Key]) -> dict[Key, Process]:
         found, frames = {}, 0
         for key in chosen:
-            found[key] = self.sighted[key].process(_FEW_FRAMES if frames > MAX_FRAMES else None)
+            found[key] = self.sighted[key].process(_FEW_FRAMES if frames > self._budget else None)
             frames += sum(len(thread.frames) for thread in found[key].threads)
-        if frames > MAX_FRAMES:
+        if frames > self._budget:
             self.notes.insert(
-                0, f"cut: beyond {MAX_FRAMES} frames, threads have their {_FEW_FRAMES} innermost"
+                0, f"cut: beyond {self._budget} frames, threads have their {_FEW_FRAMES} innermost"
             )
         return found
 
@@ -122,7 +125,7 @@ def _edges(blame: Blame, listed: dict[Key, Process]) -> Iterator[WaitEdge]:
         host = seat.member.label
         if seat.state.obstacle:
             yield from (replace(e, host=host, on_host=host) for e in seat.state.obstacle.waits)
-        for rank in blame.awaited_by(seat.rank)[:MAX_PROCESSES]:
+        for rank in blame.awaited_by(seat.rank)[:_MAX_AWAITED]:
             other = blame.seats.get(rank)
             if seat.state.wait and rank != seat.rank:
                 yield WaitEdge(
@@ -133,6 +136,24 @@ def _edges(blame: Blame, listed: dict[Key, Process]) -> Iterator[WaitEdge]:
                     host=host,
                     on_host=other.member.label if other else None,
                 )
+
+
+def _unseen(blame: Blame) -> Iterator[tuple[Key, Process]]:
+    """Culprits of which only the place is known."""
+    for seat in blame.culprits[:MAX_CULPRITS_LISTED]:
+        if seat.state is None:
+            yield (
+                _key(seat),
+                Process(
+                    pid=seat.pid,
+                    ppid=0,
+                    role="rank",
+                    rank=seat.rank,
+                    state="unknown",
+                    unreadable="it was not read",
+                    host=seat.member.label,
+                ),
+            )
 
 
 def _with_frame(culprit: Culprit, process: Process | None) -> Culprit:
@@ -151,7 +172,7 @@ def _confidence(blame: Blame) -> Confidence:
 def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
     members, roll = blame.team.members, _Roll(blame)
     blamed = {(c.host or "", c.pid): c for c in islice(_culprits(blame), MAX_CULPRITS)}
-    listed = roll.processes(roll.choose(list(blamed)))
+    listed = roll.processes(roll.choose(list(blamed))) | dict(_unseen(blame))
     if len(blame.culprits) > MAX_CULPRITS:
         ranks = name_ranks(seat.rank for seat in blame.culprits)
         roll.notes.insert(0, f"cut: {MAX_CULPRITS} of the culprits are listed; they are {ranks}")

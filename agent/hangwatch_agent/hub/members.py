@@ -30,6 +30,7 @@ class Member:
     edition: str | None = None
     evidence_at: float = 0.0
     finding: Finding | None = None
+    stalled_at: float = -math.inf
     ruling: Ruling | None = None
 
     def hear(self, part: Part, host: str, route: bytes, now: float) -> None:

@@ -15,8 +15,9 @@ from hangwatch.bus.publisher import Publisher
 from hangwatch.bus.sockets import Listener
 from hangwatch.incident.model import Incident
 from hangwatch.judge.fleet_model import Finding
-from hangwatch_agent.hub.archive import Archive
+from hangwatch_agent.archive import Archive
 from hangwatch_agent.hub.court import FORGET_SECONDS, Court
+from hangwatch_agent.hub.depot import Depot
 from hangwatch_agent.hub.members import SILENCE_SECONDS
 from hangwatch_agent.metrics import Metrics
 
@@ -53,18 +54,19 @@ class Hub:
     ) -> None:
         self.dropped = 0
         self._metrics, self._log = metrics, log
+        self._archive = Archive(folder)
         with contextlib.ExitStack() as stack:
-            self.listener = Listener(
+            self._listener = Listener(
                 zmq.ROUTER, bind, keys, max_bytes=protocol.MAX_MESSAGE_BYTES, options=_OPTIONS
             )
-            stack.callback(self.listener.close, 0.1)
-            self.publisher = Publisher(publish, folder, keys) if publish else None
-            if self.publisher:
-                stack.callback(self.publisher.close)
+            stack.callback(self._listener.close, 0.1)
+            self._publisher = Publisher(publish, folder, keys) if publish else None
+            if self._publisher:
+                stack.callback(self._publisher.close)
             self._closing = stack.pop_all()
-        self._socket = self.listener.socket
+        self._socket = self._listener.socket
         self._court = Court(time.monotonic())
-        self._archive = Archive(folder, self._republish, self._warn)
+        self._depot = Depot(folder, self._republish, self._warn)
         self._nodes: dict[bytes, _Node] = {}
         self._unanswered: set[bytes] = set()
         self._notices: dict[str, zmq.Frame] = {}
@@ -78,14 +80,20 @@ class Hub:
             ("silent_nodes", "Silent parts of groups that still run.", lambda: self._silent),
             ("dropped_messages_total", "Malformed messages.", lambda: self.dropped),
             ("refused_parts_total", "Parts beyond the limit.", lambda: self._court.refused),
-            ("refused_keys_total", "Keys that are not allowed.", lambda: self.listener.refused),
+            ("refused_keys_total", "Keys that are not allowed.", lambda: self._listener.refused),
         ):
             self._metrics.expose(f"hangwatch_hub_{name}", meaning, read)
 
+    def announce(self) -> None:
+        if self._publisher:
+            self._log(f"publishing on {self._publisher.endpoint}")
+        self._log(f"listening on {self._listener.endpoint}")
+
     def _republish(self, incident: Incident) -> None:
+        self._archive.note(incident)
         self._metrics.count_incident(incident)
-        if self.publisher:
-            self.publisher.publish(incident)
+        if self._publisher:
+            self._publisher.publish(incident)
 
     def _warn(self, message: str) -> None:
         if time.monotonic() - self._warned_at > _WARNING_SECONDS:
@@ -95,11 +103,12 @@ class Hub:
     def turn(self) -> None:
         """Takes about `TURN_SECONDS`."""
         started, idle = time.monotonic(), 0.0
-        while (left := started + TURN_SECONDS - time.monotonic()) > 0:
+        while time.monotonic() < (until := started + TURN_SECONDS):
             if not self._receive():
                 self._write(time.monotonic())
                 before = time.monotonic()
-                self._socket.poll(math.ceil(left * 1000))
+                wait = min(until, self._depot.next_due_at) - before
+                self._socket.poll(math.ceil(max(wait, 0) * 1000))
                 idle += time.monotonic() - before
         self._judge(time.monotonic())
         self._write(time.monotonic())
@@ -118,15 +127,16 @@ class Hub:
                 node.held = {part.id: part.finding for part in report.parts}
                 self._court.hear(report, route, now)
                 self._unanswered.add(route)
-            case Delivery(incident=incident):
-                self._archive.add_delivery(incident, route, now)
+            case Delivery() as delivery:
+                if request := self._depot.add_delivery(delivery, route, now):
+                    self._send(route, protocol.encode(request))
             case None:
                 self.dropped += 1
                 self._warn("dropped a malformed message; is a node's hangwatch another version?")
         return True
 
     def _write(self, now: float) -> None:
-        for route, receipt in self._archive.write_due(now, _WRITING_SECONDS):
+        for route, receipt in self._depot.write_due(now, _WRITING_SECONDS):
             self._send(route, protocol.encode(receipt))
 
     def _judge(self, now: float) -> None:
@@ -134,7 +144,7 @@ class Hub:
             self._log(
                 f"{finding.incident.id}: {finding.incident.cause}: {finding.incident.summary}"
             )
-            self._archive.add_finding(finding.incident, now)
+            self._depot.add_finding(finding.incident, now)
             # All hear of it at once: the first node to end its ranks takes the others' along.
             self._unanswered |= {member.route for member in team.members} & self._nodes.keys()
         for route in self._unanswered:
@@ -169,6 +179,12 @@ class Hub:
         """A ROUTER drops what a node cannot take, and that node asks again."""
         self._socket.send(route, zmq.SNDMORE)
         self._socket.send(message)
+
+    def prune(self, max_age: float, max_bytes: int) -> None:
+        try:
+            self._archive.prune(max_age, max_bytes)
+        except OSError as error:
+            self._warn(f"cannot delete old incidents: {error}")
 
     def close(self) -> None:
         self._write(math.inf)

@@ -30,6 +30,7 @@ MAX_EXITED_PARTS = 256
 _CONNECT_SECONDS = 0.2
 _CLOSE_SECONDS = 0.6
 _PER_TURN = 64
+_UNCONFIRMED = 4
 
 
 @dataclass(eq=False)
@@ -74,7 +75,9 @@ class HubLink:
         self._findings: dict[str, Finding] = {}
         self._serial = 0
         self._sent_at: dict[int, float] = {}
-        self._report_at = self._deliver_at = 0.0
+        self._delivered_at: dict[tuple[str, int], float] = {}
+        self._wanted_whole: tuple[str, int] | None = None
+        self._report_at = 0.0
         self._answered_at = -math.inf
         self._close_by = math.inf
         self._has_warned = False
@@ -167,7 +170,7 @@ class HubLink:
         now = time.monotonic()
         if now - max(self._answered_at, self._connected_at) > RECONNECT_SECONDS:
             self._socket.close()
-            self._socket, self._deliver_at = self._connect(), 0.0
+            self._socket, self._delivered_at = self._connect(), {}
         is_down = not self.is_answered and now - self._started_at > ANSWER_SECONDS
         if is_down and not self._has_warned:
             self._warn(
@@ -220,18 +223,24 @@ class HubLink:
         )
 
     def _deliver(self) -> bool:
-        """One at a time. False if one is due, and the socket takes none."""
-        while self._outbox and time.monotonic() >= self._deliver_at:
+        """A few at a time. False if one is due, and the socket takes none."""
+        now, oldest = time.monotonic(), self._outbox.oldest(_UNCONFIRMED)
+        self._delivered_at = {key: at for key, at in self._delivered_at.items() if key in oldest}
+        for key in oldest:
+            if now - self._delivered_at.get(key, -math.inf) < RESEND_SECONDS:
+                continue
             if not self._can_send():
                 return False
-            if (incident := self._outbox.oldest()) is None:
-                break
-            data = protocol.encode(Delivery(incident=incident))
-            if len(data) > protocol.MAX_MESSAGE_BYTES:
-                self._warn(f"incident {incident.id} is too large for the hub, and stays here")
-                self._outbox.settle(incident.id, incident.revision)
+            incident = self._outbox.read(*key)
+            whole = key == self._wanted_whole
+            data = protocol.encode(Delivery.of(incident, whole=whole)) if incident else b""
+            if not 0 < len(data) <= protocol.MAX_MESSAGE_BYTES:
+                if incident:
+                    self._warn(f"incident {incident.id} is too large for the hub, and stays here")
+                self._outbox.settle(*key)
+                self._wake()
             elif self._send(data):
-                self._deliver_at = time.monotonic() + RESEND_SECONDS
+                self._delivered_at[key] = now
         return True
 
     def _receive(self) -> None:
@@ -245,9 +254,11 @@ class HubLink:
                     self._take_answer(message)
                 case Notice(finding=finding) if len(self._findings) < protocol.MAX_PARTS:
                     self._findings[finding.token] = finding
+                case Receipt(wants_whole=True):
+                    self._wanted_whole = message.id, message.revision
+                    self._delivered_at.pop(self._wanted_whole, None)
                 case Receipt():
                     self._outbox.settle(message.id, message.revision)
-                    self._deliver_at = 0.0
                 case None:
                     self.dropped += 1
 

@@ -20,7 +20,18 @@ class Report(Plain, frozen=True, kw_only=True, tag="report.1"):
 
 
 class Delivery(Plain, frozen=True, kw_only=True, tag="delivery.1"):
+    """A brief one has only what its node did about an incident that came from the hub."""
+
     incident: FleetIncident
+    is_brief: bool = False
+
+    @classmethod
+    def of(cls, incident: FleetIncident, *, whole: bool = False) -> "Delivery":
+        if whole or incident.fleet is None:
+            return cls(incident=incident)
+        bulk = ("culprits", "waits", "stack_groups", "processes", "workers")
+        brief = msgspec.structs.replace(incident, output_tail=None, **dict.fromkeys(bulk, ()))
+        return cls(incident=brief, is_brief=True)
 
 
 class Answer(Plain, frozen=True, kw_only=True, tag="answer.1"):
@@ -41,10 +52,11 @@ class Notice(Plain, frozen=True, kw_only=True, tag="notice.1"):
 
 
 class Receipt(Plain, frozen=True, kw_only=True, tag="receipt.1"):
-    """The delivery is on the hub's disk."""
+    """The delivery is on the hub's disk, unless it was brief and the hub `wants_whole`."""
 
     id: Name
     revision: int
+    wants_whole: bool = False
 
 
 encode = msgspec.msgpack.encode

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import threading
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -38,39 +39,45 @@ class Outbox:
     def _mark(self, identifier: str, revision: int) -> Path:
         return self._folder / f".{identifier}.{revision}.unsent"
 
+    def _unmark(self, identifier: str, revision: int) -> None:
+        with contextlib.suppress(OSError):
+            self._mark(identifier, revision).unlink()
+
     def add(self, incident: Incident, *, is_stored: bool) -> None:
         with self._lock:
-            self._revisions.setdefault(incident.id, []).append(incident.revision)
+            earlier = self._revisions.get(incident.id, [])
+            self._revisions[incident.id] = [incident.revision]
             self._unwritten.pop(incident.id, None)
             if is_stored:
                 with contextlib.suppress(OSError):
                     self._mark(incident.id, incident.revision).open("xb").close()
             elif len(self._unwritten) < MAX_UNWRITTEN:
                 self._unwritten[incident.id] = incident
+            for revision in set(earlier) - {incident.revision}:
+                self._unmark(incident.id, revision)
 
-    def oldest(self) -> FleetIncident | None:
-        """Its latest revision. Those that were deleted or damaged meanwhile are given up."""
-        while True:
-            with self._lock:
-                if (identifier := next(iter(self._revisions), None)) is None:
-                    return None
-                revisions = list(self._revisions[identifier])
-                unwritten = self._unwritten.get(identifier)
+    def oldest(self, count: int) -> list[tuple[str, int]]:
+        """Ids, each with its latest revision."""
+        with self._lock:
+            return [(i, max(revisions)) for i, revisions in islice(self._revisions.items(), count)]
+
+    def read(self, identifier: str, revision: int) -> FleetIncident | None:
+        """That revision or a later one. None if it has been deleted or damaged meanwhile."""
+        unwritten = self._unwritten.get(identifier)
+        with contextlib.suppress(*MALFORMED):
             path = self._folder / f"{identifier}.json"
-            with contextlib.suppress(*MALFORMED):
-                data = encode(unwritten) if unwritten else read_stored(path)
-                incident = msgspec.json.decode(data or b"", type=FleetIncident)
-                if incident.id == identifier and incident.revision >= min(revisions):
-                    return incident
-            self.settle(identifier, max(revisions))
+            data = encode(unwritten) if unwritten else read_stored(path)
+            incident = msgspec.json.decode(data or b"", type=FleetIncident)
+            if incident.id == identifier and incident.revision >= revision:
+                return incident
+        return None
 
     def settle(self, identifier: str, through: int) -> None:
         with self._lock:
             revisions = self._revisions.get(identifier, [])
             for revision in [revision for revision in revisions if revision <= through]:
                 revisions.remove(revision)
-                with contextlib.suppress(OSError):
-                    self._mark(identifier, revision).unlink()
+                self._unmark(identifier, revision)
             if not revisions:
                 self._revisions.pop(identifier, None)
                 self._unwritten.pop(identifier, None)

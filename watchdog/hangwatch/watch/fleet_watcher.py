@@ -154,15 +154,17 @@ class FleetWatcher(Watcher):
         super().finish(cancelled, actions)
         if self._parts:
             self.sample()
-            self._report(self.judge.assess(), set())
         self._hand_over()
 
     def _hand_over(self) -> None:
         """The link goes on reporting the dead. Ranks that live on unwatched fall silent."""
+        if self._parts:
+            self._report(self.judge.assess(), set())
         for part in list(self._parts):
             self._copy_finding(part)
             if part.slot and part.slot.part.has_exited:
-                part.slot.part = replace(part.slot.part, limit=None, deadline=None, incident=None)
+                last = replace(part.slot.part, limit=None, deadline=None, incident=None)
+                self._link.update(part.slot, last)
                 part.slot.heir = functools.partial(self._copy_finding, part)
             else:
                 self._withdraw(part)

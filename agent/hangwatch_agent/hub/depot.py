@@ -1,6 +1,7 @@
 """The hub's incident store: what nodes deliver, with one file for a joined incident's copies."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,15 +11,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from hangwatch.bus.hub_protocol import MALFORMED, Receipt
+from hangwatch.bus.hub_protocol import MALFORMED, Delivery, Receipt
 from hangwatch.bus.journal import read_stored
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, Status
 from hangwatch.judge.fleet_model import FleetIncident, Outcome
 from hangwatch.report.facts import some
 
-# Every node of a team delivers its copy at about the same time.
-REWRITE_SECONDS = 1.0
+# Every node of a team delivers its copy at about the same time, and one write serves many.
+REWRITE_SECONDS_PER_NODE = 0.002
+LONGEST_REWRITE_SECONDS = 2.0
 RETRY_SECONDS = 5.0
 MAX_PENDING = 4096
 _PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered", "reported")
@@ -78,7 +80,7 @@ class _Draft:
         )
 
 
-class Archive:
+class Depot:
     """`on_write` is given each revision, and `on_failure` the reason when one cannot be saved."""
 
     def __init__(
@@ -86,6 +88,10 @@ class Archive:
     ) -> None:
         self._folder, self._on_write, self._on_failure = folder, on_write, on_failure
         self._drafts: dict[str, _Draft] = {}
+
+    @property
+    def next_due_at(self) -> float:
+        return min((draft.due_at for draft in self._drafts.values()), default=math.inf)
 
     def _draft(self, identifier: str, now: float) -> _Draft:
         if identifier not in self._drafts:
@@ -95,22 +101,28 @@ class Archive:
                 draft.incident = stored = msgspec.json.decode(data or b"", type=FleetIncident)
                 draft.written = stored.revision
                 if stored.fleet:
-                    draft.due_at = now + REWRITE_SECONDS
+                    delay = stored.fleet.nodes * REWRITE_SECONDS_PER_NODE
+                    draft.due_at = now + min(delay, LONGEST_REWRITE_SECONDS)
                     draft.outcomes = {(o.host, o.job_pid): o for o in stored.fleet.outcomes}
         return self._drafts[identifier]
 
     def add_finding(self, incident: FleetIncident, now: float) -> None:
         self._draft(incident.id, now).take(incident)
 
-    def add_delivery(self, incident: FleetIncident, route: bytes, now: float) -> None:
-        """One that is not taken gets no receipt, so its node sends it again."""
+    def add_delivery(self, delivery: Delivery, route: bytes, now: float) -> Receipt | None:
+        """Returns a request for the whole. One that gets no receipt at all is sent again."""
+        incident = delivery.incident
         if incident.id not in self._drafts and len(self._drafts) >= MAX_PENDING:
-            return
+            return None
         draft = self._draft(incident.id, now)
-        draft.take(incident)
+        if not delivery.is_brief:
+            draft.take(incident)
+        elif draft.incident is None or incident.improves_on(draft.incident):
+            return Receipt(id=incident.id, revision=incident.revision, wants_whole=True)
         if incident.fleet:
             draft.take_outcome(incident)
         draft.receipts[route] = incident.revision
+        return None
 
     def write_due(self, now: float, seconds: float) -> Iterator[tuple[bytes, Receipt]]:
         """Write for about `seconds`, and yield the receipts that are now owed."""

@@ -1,0 +1,1 @@
+from tests.bus.conftest import cleanup, new_socket  # noqa: F401

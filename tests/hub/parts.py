@@ -1,0 +1,97 @@
+"""Made-up nodes in front of the hub's real judge, on a clock that the test moves."""
+
+from msgspec.structs import replace
+
+from hangwatch.bus import hub_protocol as protocol
+from hangwatch.incident.model import Culprit, Frame, Process, Thread
+from hangwatch.judge.catalogue import Kind
+from hangwatch.judge.fleet_model import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
+from hangwatch.judge.waits import Wait
+from hangwatch_agent.hub.court import Court
+
+TIMEOUT = 20.0
+
+
+def waits(operation="all_reduce", kind=Kind.COLLECTIVE, **fields):
+    wait = Wait(kind, operation, operation=operation, **fields)
+    return RankState(rank=0, wait=wait, site=((f"{operation}.py", 1),))
+
+
+def blocked(**obstacle):
+    return RankState(rank=0, wait=Wait(Kind.LOCK, "a lock"), obstacle=Obstacle(**obstacle))
+
+
+def died(ago, code=1):
+    return RankState(rank=0, exited=ago, exit_code=code, obstacle=Obstacle())
+
+
+class FakeNode:
+    """Its pids are the same as every other node's."""
+
+    def __init__(self, name, ranks, world_size, started_at, host=None, aliases=(), **place):
+        self.name, self.host, self.started_at, self.is_heard = name, host or name, started_at, True
+        self.part = Part(
+            id=name,
+            rendezvous=Rendezvous(**{"address": "head", "port": "29500"} | place),
+            world_size=world_size,
+            ranks={rank: 100 + local for local, rank in enumerate(ranks)},
+            aliases=aliases,
+        )
+
+    def change(self, **fields):
+        self.part = replace(self.part, **fields)
+
+    def stall(self, *states, logs=((),), **fields):
+        """The last state stands for the remaining ranks."""
+        ranks, sketches, stacks = [], [], {}
+        for local, (rank, pid) in enumerate(self.part.ranks.items()):
+            state = replace(states[min(local, len(states) - 1)], rank=rank)
+            if state.obstacle:
+                own = (Culprit(pid=pid, rank=rank),)
+                state = replace(state, obstacle=replace(state.obstacle, culprits=own))
+            ranks.append(state)
+            file = state.site[0][0] if state.site else "own.py"
+            stack = stacks.setdefault((Frame(function="f", file=file, user=True),), len(stacks))
+            process = Process(pid=pid, ppid=1, role="rank", rank=rank, threads=(Thread(name="m"),))
+            sketches.append(Sketch(process=process, stacks=(stack,)))
+        evidence = Evidence(
+            ranks=tuple(ranks), sketches=tuple(sketches), stacks=tuple(stacks), logs=logs
+        )
+        edition = str(hash(repr(evidence)))
+        stalled = {"quiet": TIMEOUT, "limit": TIMEOUT, "edition": edition, "evidence": evidence}
+        self.change(**stalled | fields)
+
+
+class FakeFleet:
+    def __init__(self):
+        self.now, self.nodes, self.findings = 1000.0, [], []
+        self.court = Court(self.now - 60)
+
+    def add(self, name, ranks, world_size=2, ago=0.0, **options):
+        self.nodes.append(FakeNode(name, ranks, world_size, self.now - ago, **options))
+        return self.nodes[-1]
+
+    def restart_hub(self):
+        self.court = Court(self.now)
+
+    def run(self, seconds=1):
+        for _ in range(seconds):
+            self.now += 1
+            for node in (node for node in self.nodes if node.is_heard):
+                part = replace(node.part, started=self.now - node.started_at)
+                sent = protocol.encode(protocol.Report(serial=1, host=node.host, parts=(part,)))
+                self.court.hear(protocol.from_node([sent]), node.name.encode(), self.now)
+            self.findings += [finding for finding, _ in self.court.judge(self.now)]
+
+    def ruling(self, node):
+        return self.court.members[node.name].ruling
+
+    def teams(self):
+        return sorted(sorted(m.part.id for m in team.members) for team in self.court.teams)
+
+    def verdict(self):
+        """The cause, and each culprit's host and rank."""
+        self.run()
+        (finding,) = self.findings
+        incident = finding.incident
+        return incident.cause, [(culprit.host, culprit.rank) for culprit in incident.culprits]
