@@ -52,14 +52,17 @@ def observe(case, sandbox):
     return Recording(settings, read_marks(sandbox), observations)
 
 
+def neutral(text, folder):
+    """A recording says nothing of the machine that it was made on."""
+    places = {sys.prefix: "/venv", sys.base_prefix: "/python", ROOT: "/project", folder: "/job"}
+    for real, stand_in in places.items():
+        text = text.replace(str(real), stand_in)
+    return text
+
+
 def record(name):
-    with tempfile.TemporaryDirectory() as folder:
-        with contextlib.closing(Sandbox(Path(folder).resolve())) as sandbox:
-            text = msgspec.json.encode(observe(Case.named(name), sandbox)).decode()
-        # A recording says nothing of the machine that it was made on.
-        places = {sys.prefix: "/venv", sys.base_prefix: "/python", ROOT: "/project", folder: "/job"}
-        for real, neutral in places.items():
-            text = text.replace(str(real), neutral)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Sandbox(Path(folder))) as box:
+        text = neutral(msgspec.json.encode(observe(Case.named(name), box)).decode(), folder)
     path = RECORDINGS / f"{name}.json.xz"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(lzma.compress(text.encode()))

@@ -1,4 +1,4 @@
-"""The accuracy benchmark: python -m benchmarks.accuracy.score [--mode attach] [hung/full_pipe ...]"""
+"""Accuracy: python -m benchmarks.accuracy.score [--mode attach] [hung/full_pipe ...]"""
 
 import argparse
 import contextlib

@@ -15,7 +15,7 @@ LEAVES_PROCESSES = """
     def start(*words, **variables):
         code = "import signal; print(flush=True); signal.pause()"
         child = subprocess.Popen([sys.executable, "-c", code, *words], env=os.environ | variables,
-                                 stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+                                 stdout=subprocess.PIPE, start_new_session=True)
         child.stdout.readline()
         return child.pid
 

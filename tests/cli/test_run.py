@@ -84,7 +84,9 @@ def test_the_job_has_the_terminal_and_may_survive_ctrl_c(sandbox):
         "job.py",
         """
         import os, signal
-        signal.signal(signal.SIGINT, lambda *_: print("x", file=open("interrupted", "a"), flush=True))
+        def note(*_):
+            print("x", file=open("interrupted", "a"), flush=True)
+        signal.signal(signal.SIGINT, note)
         print(os.tcgetpgrp(0) == os.getpgrp(), file=open("ready", "w"), flush=True)
         print(input(), file=open("answer", "w"))
     """,

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 
@@ -81,7 +80,10 @@ def test_the_incident_is_on_disk_before_the_first_signal(sandbox):
         "job.py",
         """
         import glob, os, signal, threading
-        signal.signal(signal.SIGTERM, lambda *_: os._exit(print(len(glob.glob("*/*.json")), flush=True) or 0))
+        def count_incidents(*_):
+            print(len(glob.glob("*/*.json")), flush=True)
+            os._exit(0)
+        signal.signal(signal.SIGTERM, count_incidents)
         threading.Event().wait()
     """,
     )
@@ -129,7 +131,8 @@ def test_a_pool_that_outwaits_its_ended_ranks_is_the_same_incident(sandbox):
         """
         import multiprocessing, os, socket, threading
         def rank(number, port):
-            os.environ.update(RANK=str(number), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+            os.environ.update(RANK=str(number), WORLD_SIZE="2")
+            os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
             import torch.distributed as dist
             dist.init_process_group("gloo")
             dist.barrier() if number else threading.Event().wait()
@@ -197,11 +200,9 @@ def test_auto_spares_one_sleep(sandbox):
 
 
 def test_auto_spares_a_wait_for_a_daemon(sandbox):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    serve = f"import socket; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); input()"
-    daemon = sandbox.start(sys.executable, "-c", serve, stdout=subprocess.PIPE)
-    daemon.stdout.readline()
+    serve = "import socket; s = socket.create_server(('127.0.0.1', 0)); print(s.getsockname()[1])"
+    daemon = sandbox.start(sys.executable, "-uc", f"{serve}; input()", stdout=subprocess.PIPE)
+    port = int(daemon.stdout.readline())
     ask = f"import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)"
     sandbox.start(*RUN, "--", sys.executable, "-c", ask)
     incident = first_incident(sandbox, status="reported")
@@ -210,7 +211,8 @@ def test_auto_spares_a_wait_for_a_daemon(sandbox):
 
 
 def test_an_outside_lock_holder_is_named_and_never_signalled(sandbox):
-    lock = "import fcntl; f = open('build.lock', 'w'); fcntl.flock(f, fcntl.LOCK_EX); print(flush=True); input()"
+    lock = "import fcntl; f = open('build.lock', 'w'); fcntl.flock(f, fcntl.LOCK_EX)"
+    lock += "; print(flush=True); input()"
     holder = sandbox.start(sys.executable, "-c", lock, stdout=subprocess.PIPE)
     holder.stdout.readline()
     assert (

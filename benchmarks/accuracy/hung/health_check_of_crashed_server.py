@@ -1,4 +1,4 @@
-"""The server has crashed at its start, and is asked for its health for ever (crashr/brute-llama#1)."""
+"""The server crashed at its start, and is asked for its health (crashr/brute-llama#1)."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""One DataLoader worker of rank 0 blocks, and rank 1 waits in all_reduce (pytorch/pytorch#87995)."""
+"""A DataLoader worker of rank 0 blocks, and rank 1 waits for it (pytorch/pytorch#87995)."""
 
 import threading
 

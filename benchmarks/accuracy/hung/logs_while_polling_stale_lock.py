@@ -1,4 +1,4 @@
-"""A download keeps saying that it waits for a dead one's lock (huggingface/huggingface_hub#2543)."""
+"""A download says that it waits for a dead one's lock (huggingface/huggingface_hub#2543)."""
 
 import os
 import pathlib

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from hangwatch.judge import threads
+from hangwatch.judge.excuses import is_napping, polls_in_vain
 from hangwatch.judge.graph import Graph
-from hangwatch.judge.progress import Meter, Progress, is_napping, polls_in_vain
+from hangwatch.judge.progress import Meter, Progress
 from hangwatch.judge.records import NEVER, ProcessHistory, alike_key
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.waits import POLLING_SECONDS, could_be_native_wait

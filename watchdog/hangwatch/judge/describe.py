@@ -8,6 +8,7 @@ import msgspec
 from hangwatch.incident.model import Culprit, Frame, Incident, Process, StackGroup, Thread, WaitEdge
 from hangwatch.incident.secrets import mask_arguments, mask_text
 from hangwatch.judge import summary
+from hangwatch.judge.advice import ADVICE
 from hangwatch.judge.rank_waits import Target
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.scene import Scene
@@ -116,11 +117,10 @@ def describe_processes(
             notes.append(
                 f"cut: {MAX_THREADS} of at least {count} threads of pid {process.pid} are listed"
             )
-        for error in (process.native_error, process.recorder and process.recorder.error):
-            if error:
-                notes.append(
-                    f"pid {process.pid}: {'no native stack: ' * (error == process.native_error)}{error}"
-                )
+        if process.native_error:
+            notes.append(f"pid {process.pid}: no native stack: {process.native_error}")
+        if process.recorder and process.recorder.error:
+            notes.append(f"pid {process.pid}: {process.recorder.error}")
     if frames > MAX_FRAMES:
         notes.append(
             f"cut: beyond {MAX_FRAMES} frames, threads have only their {_FEW_FRAMES} innermost"
@@ -178,7 +178,7 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
         confidence=verdict.confidence,
         quiet_seconds=round(verdict.quiet, 1),
         evidence=tuple(map(mask_text, summary.evidence(verdict))),
-        advice=summary.ADVICE[verdict.cause],
+        advice=ADVICE[verdict.cause],
         waits=tuple(edges[:MAX_EDGES]),
         stack_groups=stack_groups(scene, involved.values()),
         processes=processes,

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from hangwatch.judge import curiosity, deadlines
+from hangwatch.judge import curiosity, deadlines, dependencies
 from hangwatch.judge.curiosity import Wishes
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.history import History
-from hangwatch.judge.progress import RECENT_SECONDS, Meter, Progress, suppliers
+from hangwatch.judge.progress import Meter, Progress
 from hangwatch.judge.records import NEVER
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.units import Unit, find_units
@@ -17,6 +17,7 @@ from hangwatch.settings import Settings
 # How long a unit is quiet before the first close look, and before a certain hang is declared.
 SUSPICION_SECONDS = 8.0
 SUSPICION_SHARE = 0.6
+_RECENT_SECONDS = 2.5
 
 
 @dataclass
@@ -64,99 +65,108 @@ class Judge:
         result = Assessment(scene, units, Request(), guests=set(self.history.outside_ranks))
         self._memories = {unit.key: self._memories.get(unit.key, _Memory()) for unit in units}
         for unit in [] if self.history.suspended else units:
-            if verdict := self._assess_unit(unit, result, wishes, patience, last_chance):
+            hearing = _Hearing(
+                Meter(scene, unit), self.settings, self._memories[unit.key], patience
+            )
+            is_ready = hearing.examine(wishes) or last_chance
+            if is_ready and (verdict := hearing.verdict()):
                 result.verdicts.append(verdict)
+            result.progress[unit.key] = hearing.quiet_since
+            result.guests |= hearing.guests
+            if hearing.overdue:
+                result.overdue.add(unit.key)
         result.request = wishes.request()
         return result
 
-    def _pause_gap(self, unit: Unit) -> float:
-        """A process is paused at most once per stall timeout."""
-        return min(deadlines.stall_timeout(unit, self.settings), self.settings.stall_timeout)
 
-    def _assess_unit(
-        self,
-        unit: Unit,
-        result: Assessment,
-        wishes: Wishes,
-        patience: float | None,
-        last_chance: bool,
-    ) -> Verdict | None:
-        scene, now, memory = result.scene, self.history.now, self._memories[unit.key]
-        timeout = patience or deadlines.stall_timeout(unit, self.settings)
-        meter = Meter(scene, unit)
-        progress = meter.of_members()
+class _Hearing:
+    """One unit at one moment. It has a graph only if it is under suspicion."""
+
+    def __init__(
+        self, meter: Meter, settings: Settings, memory: _Memory, patience: float | None
+    ) -> None:
+        scene, unit, now = meter.scene, meter.unit, meter.now
+        self.meter, self.now, self.is_hurried = meter, now, patience is not None
+        self.stall_timeout = deadlines.stall_timeout(unit, settings)
+        self.timeout = patience or self.stall_timeout
+        self.suspicion = min(SUSPICION_SECONDS, SUSPICION_SHARE * self.timeout)
         if meter.is_held:
             memory.held_until = now
         if deadlines.may_be_quiet(unit):
             memory.quiet_until = now
         excused = max(memory.held_until, memory.quiet_until)
-        progress.add(Progress(excused, NEVER, excused))
-        wishes.stacks |= (glances := curiosity.glances(meter, progress, timeout))
-        overdue = deadlines.overdue(
-            scene, unit, self.settings, held_until=memory.held_until, quiet_until=memory.quiet_until
+        self.progress = meter.of_members()
+        self.progress.add(Progress(excused, NEVER, excused))
+        self.overdue = deadlines.overdue(
+            scene, unit, settings, held_until=memory.held_until, quiet_until=memory.quiet_until
         )
-        suspicion = min(SUSPICION_SECONDS, SUSPICION_SHARE * timeout)
-        result.progress[unit.key] = progress.at
-        if overdue:
-            result.overdue.add(unit.key)
-        if overdue is None and now - progress.doubted_at < suspicion:
-            return None
+        self.quiet_since = self.progress.at
+        self.graph: Graph | None = None
+        self.guests: set[int] = set()
+        if self.overdue or now - self.progress.doubted_at >= self.suspicion:
+            self.graph = Graph(scene, unit, self._working() if self.overdue else ())
+            self.guests = dependencies.guests(self.graph)
+            outside = dependencies.progress_of(meter, self.graph)
+            # Guests come and go with the wait, but the work that they did still counts.
+            memory.outside_work_at = max(memory.outside_work_at, outside.doubted_at)
+            self.quiet_since = max(self.progress.at, outside.at, memory.outside_work_at)
 
-        recent = (pid for pid, p in meter.by_process.items() if now - p.at < RECENT_SECONDS)
-        graph = Graph(
-            scene, unit, {pid for pid in recent if _is_busy(scene, pid)} if overdue else ()
+    def _working(self) -> set[int]:
+        """A parent that has just started or reaped a child is still only waiting for it."""
+        recent = (
+            p
+            for p in self.meter.unit.live
+            if self.now - self.meter.by_process[p.pid].at < _RECENT_SECONDS
         )
-        guests = _guests(graph)
-        result.guests |= guests
-        outside = meter.of_dependencies(graph)
-        # Guests come and go with the wait, but the work that they did still counts.
-        memory.outside_work_at = max(memory.outside_work_at, outside.doubted_at)
-        quiet_since = result.progress[unit.key] = max(
-            progress.at, outside.at, memory.outside_work_at
-        )
-        checkpoints = [progress.doubted_at + suspicion, progress.doubted_at + timeout]
-        checkpoints += [quiet_since + timeout, *([overdue.at] if overdue else [])]
-        since = max(checkpoint for checkpoint in checkpoints if checkpoint <= now)
-        is_looking = bool(glances) or curiosity.close_look(
-            graph, since, self._pause_gap(unit), wishes
-        )
-        if is_looking and not last_chance:
-            return None
+        return {
+            process.pid
+            for process in recent
+            if (main := process.main) and (main.sample.blocked is None or main.woke_at == self.now)
+        }
 
-        active_at = {pid: own.at for pid, own in meter.by_process.items()}
-        verdict = Verdict(graph, quiet_since, timeout, active_at, overdue)
-        if overdue and (overdue.binding or not verdict.quiet >= suspicion):
-            return verdict
-        verdict = Verdict(graph, quiet_since, timeout, active_at)
-        # An outsider needs watching for a while before it can be called stuck.
-        visitors = [self.history.processes.get(pid) for pid in guests]
-        watched = min((now - v.first_seen for v in visitors if v), default=timeout)
-        is_unseen = any(v is None for v in visitors) and verdict.quiet < timeout + suspicion
-        if not patience and (is_unseen or watched < suspicion):
-            return None
-        if verdict.quiet >= timeout:
-            return verdict
+    def examine(self, wishes: Wishes) -> bool:
+        """Add what is still to be looked at. True if there is nothing."""
+        if glances := curiosity.glances(self.meter, self.progress, self.timeout):
+            wishes.stacks |= glances
+            return False
+        if self.graph is None:
+            return True
+        # Everything is read once on suspicion, and again whenever a verdict falls due.
+        doubted_at = self.progress.doubted_at
+        due = [
+            doubted_at + self.suspicion,
+            doubted_at + self.timeout,
+            self.quiet_since + self.timeout,
+        ]
+        due += [self.overdue.at] if self.overdue else []
+        since = max((time for time in due if time <= self.now), default=self.now)
+        return not curiosity.close_look(self.graph, since, self.stall_timeout, wishes)
+
+    def _knows_its_guests(self) -> bool:
+        """An outsider needs watching for a while before it can be called stuck."""
+        known = self.meter.scene.history.processes
+        if any(
+            self.now - known[pid].first_seen < self.suspicion for pid in self.guests & known.keys()
+        ):
+            return False
+        # One that cannot be sampled at all is not waited for without end.
         return (
-            verdict
-            if verdict.quiet >= SUSPICION_SECONDS and verdict.may_be_declared_early
-            else None
+            self.guests <= known.keys()
+            or self.now - self.quiet_since >= self.timeout + self.suspicion
         )
 
-
-def _is_busy(scene: Scene, pid: int) -> bool:
-    """A parent that has just started or reaped a child is still only waiting for it."""
-    process = scene.history.processes[pid]
-    main = process.main
-    return main is not None and (main.sample.blocked is None or scene.now - main.woke_at < 1e-3)
-
-
-def _guests(graph: Graph) -> set[int]:
-    history = graph.scene.history
-    pids = {target.pid for node in graph.nodes.values() for target in node.targets if target.pid}
-    pids |= {*suppliers(graph), *history.outside_ranks}
-    return {
-        p
-        for p in pids
-        if p not in history.processes
-        or (history.processes[p].sample.outside and history.processes[p].alive)
-    }
+    def verdict(self) -> Verdict | None:
+        if self.graph is None:
+            return None
+        quiet, overdue = self.now - self.quiet_since, self.overdue
+        active_at = {pid: own.at for pid, own in self.meter.by_process.items()}
+        # Beats that stopped with no deadline set matter only while the unit otherwise works.
+        if overdue and (overdue.binding or quiet < self.suspicion):
+            return Verdict(self.graph, self.quiet_since, self.timeout, active_at, overdue)
+        if not (self.is_hurried or self._knows_its_guests()):
+            return None
+        verdict = Verdict(self.graph, self.quiet_since, self.timeout, active_at)
+        is_due = quiet >= self.timeout or (
+            quiet >= SUSPICION_SECONDS and verdict.may_be_declared_early
+        )
+        return verdict if is_due else None

@@ -12,6 +12,8 @@ from hangwatch.judge.waits import Wait
 from hangwatch.observe.model import Resource
 
 _WORKER_FILES = ("/pool.py", "/futures/process.py", "/process_executor.py", "/_utils/worker.py")
+_UNWATCHED_START_SECONDS = 60.0
+_CHILD_DESCRIPTORS = ("pipe:", "anon_inode:[pidfd]")
 _OWN_CAUSES: dict[Kind, Cause] = {
     Kind.STOPPED: "stopped",
     Kind.INPUT: "input-wait",
@@ -111,74 +113,64 @@ class Linker:
             return Link()  # A shell's polling loop: this `sleep` is no more to blame than the last.
         return Link([child.pid for child in busy])
 
+    def other_ends(self, wait: Wait) -> set[int]:
+        """Who could write what it reads, or read what it writes. It may be among them itself."""
+        names = {*wait.reads, *wait.writes} - {self.history.stdin}
+        if not names & self.process.resources.keys():
+            return {p.pid for p in self.history.live() if names.intersection(p.sample.pipes)}
+        inputs = (pipe for pipe in self.resources(wait.reads) if pipe.name in names)
+        writers = {pid for pipe in inputs for pid in pipe.writers}
+        return writers | {pid for pipe in self.resources(wait.writes) for pid in pipe.readers}
+
     def pipe(self, wait: Wait) -> Link:
-        names = {name for name in (*wait.reads, *wait.writes) if name != self.history.stdin}
-        holders = {
-            pid for pipe in self.resources(wait.reads) if pipe.name in names for pid in pipe.writers
-        }
-        holders |= {pid for pipe in self.resources(wait.writes) for pid in pipe.readers}
-        if not self.resources(tuple(names)):
-            holders = {p.pid for p in self.history.live() if names.intersection(p.sample.pipes)}
-        known = [
-            self.history.processes[p] for p in self.others(holders) if p in self.history.processes
-        ]
-        if any(map(is_forkserver, known)):
+        ends, children = self.other_ends(wait), self.children()
+        holders = list(filter(None, map(self.history.processes.get, self.others(ends))))
+        strangers = self.others(ends - self.history.processes.keys())
+        if any(map(is_forkserver, holders)):
             return Link([child.pid for child in self.busy_children()])
-        known = [holder for holder in known if not is_infrastructure(holder)]
-        children = self.children()
-        if wait.row == "process-queue" and (lost := self.casualties(children)):
+        holders = [holder for holder in holders if not is_infrastructure(holder)]
+        # Both ends of a multiprocessing queue stay open, so a dead producer goes unnoticed.
+        holds_both_ends = self.process.pid in ends and bool(wait.reads)
+        is_alone = not (holders or strangers or self.scene.helpers(self.process))
+        lost = self.casualties(children)
+        if lost and holds_both_ends and (is_alone or wait.row == "process-queue"):
             return Link(lost, "lost-worker")
-        writer_exited = any(not c.alive and names.intersection(c.sample.pipes) for c in children)
-        own = [
-            holder
-            for holder in known
-            if holder in children and not _is_leftover(self.scene, holder)
-        ]
-        if own and not (
-            writer_exited
-            and wait.reads
-            and wait.kind is Kind.PIPE
-            and wait.row is None
-            and len(names) == 1
-            and all(self.scene.kind(h) is not Kind.PIPE for h in own)
-        ):
+        leftovers = [holder for holder in holders if _is_leftover(self.scene, holder)]
+        own = [holder for holder in holders if holder in children and holder not in leftovers]
+        if own and not self.only_inherited(wait, own):
             return Link([h.pid for h in own if not self.scene.is_idle(h)] or [h.pid for h in own])
-        strangers = [pid for pid in self.others(holders) if pid not in self.history.processes]
-        leftovers = own or [holder for holder in known if _is_leftover(self.scene, holder)]
-        if wait.reads and (leftovers or strangers):
-            pids = [holder.pid for holder in leftovers] + strangers
-            tops = [holder.pid for holder in leftovers if holder.sample.parent not in pids]
+        if wait.reads and (keeping := [holder.pid for holder in own or leftovers] + strangers):
+            tops = [h.pid for h in own or leftovers if h.sample.parent not in keeping]
             return Link(tops + strangers, "pipe-held", final=True)
-        if known or strangers:
-            return Link([holder.pid for holder in known] + strangers)
-        is_alone = self.process.pid in holders and not self.scene.helpers(self.process)
-        if is_alone and wait.reads and (lost := self.casualties(children)):
-            return Link(lost, "lost-worker")
+        is_own_pipe = (
+            is_alone and self.process.pid in ends and len((*wait.reads, *wait.writes)) == 1
+        )
+        is_deadlock = is_own_pipe and bool(self.process.resources)
         return Link(
-            cause="deadlock" if is_alone and len(names) == 1 and self.process.resources else None
+            [holder.pid for holder in holders] + strangers, "deadlock" if is_deadlock else None
         )
 
+    def only_inherited(self, wait: Wait, holders: list[ProcessHistory]) -> bool:
+        """The child that was to write has exited, and its siblings got the pipe by accident."""
+        if wait.row is not None or len(wait.reads) != 1:
+            return False
+        has_exited = any(not c.alive and wait.reads[0] in c.sample.pipes for c in self.children())
+        return has_exited and all(self.scene.kind(holder) is not Kind.PIPE for holder in holders)
+
     def socket(self, wait: Wait) -> Link:
-        found = [
-            r for r in self.resources((*wait.reads, *wait.writes)) if not r.name.startswith("pipe:")
-        ]
-        is_server = any(resource.listening for resource in found)
-        beyond = next((r.address for r in found if r.remote), None)
-        peers = [] if is_server else self.others({pid for r in found for pid in r.writers})
-        if wait.kind is Kind.EVENT_LOOP and any(
-            n.startswith(("pipe:", "anon_inode:[pidfd]")) for n in wait.reads
-        ):
+        found = [r for r in self.resources((*wait.reads, *wait.writes)) if r.name[:5] != "pipe:"]
+        ends = {pid for resource in found for pid in resource.writers}
+        if any(resource.listening for resource in found):
+            return Link(anyone=True)
+        peers = self.others(ends)
+        follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in wait.reads)
+        if wait.kind is Kind.EVENT_LOOP and follows_children:
             peers += [child.pid for child in self.busy_children()]
-        if not peers and (lost := self.casualties(self.children())) and not (is_server or beyond):
-            return (
-                Link(lost, "lost-worker")
-                if wait.kind is Kind.SOCKET
-                and self.process.pid in {p for r in found for p in r.writers}
-                else Link()
-            )
-        return Link(
-            peers, beyond=beyond, anyone=is_server or (not peers and wait.kind is not Kind.SOCKET)
-        )
+        holds_both_ends = wait.kind is Kind.SOCKET and ends == {self.process.pid}
+        if holds_both_ends and (lost := self.casualties(self.children())):
+            return Link(lost, "lost-worker")
+        beyond = next((resource.address for resource in found if resource.remote), None)
+        return Link(peers, beyond=beyond, anyone=not peers and wait.kind is not Kind.SOCKET)
 
     def file_lock(self, wait: Wait) -> Link:
         lock = self.process.resources.get(wait.path or "")
@@ -194,9 +186,8 @@ class Linker:
         if wait.kind is Kind.FILE_LOCK:
             return Link(cause="lock-wait", beyond="a holder that cannot be seen from here")
         # One that appeared during the job may be held by a process that has closed it.
-        return Link(
-            cause="stale-lock", anyone=lock.age is not None and lock.age < self.scene.now + 60
-        )
+        is_recent = lock.age is not None and lock.age < self.scene.now + _UNWATCHED_START_SECONDS
+        return Link(cause="stale-lock", anyone=is_recent)
 
     def shared_lock(self) -> Link:
         parent = self.history.parent(self.process)

@@ -145,7 +145,7 @@ class _Group:
         return _outvoted(sides, "store-wait", finding)
 
     def absentees(self) -> list[Target]:
-        """Ranks that are not waiting with the others. One that finished well is the last suspect."""
+        """Ranks that do not wait with the others. One that finished well is the last suspect."""
         others = [peer for peer in self.peers.values() if peer.pid not in self.waits]
         first = self.by_number.get(0)
         if first in others and any(wait.row == "nccl-id" for wait in self.waits.values()):

@@ -12,8 +12,8 @@ from hangwatch.judge.records import ProcessHistory
 
 MAX_WORLD_SIZE = 1 << 17
 LAUNCHER_COMMAND = re.compile(
-    r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?(?:torchrun|deepspeed|accelerate|accelerate-launch"
-    r"|mpirun|mpiexec(?:\.hydra)?|orterun|prterun|srun|horovodrun)(?: |$)"
+    r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?(?:torchrun|deepspeed|accelerate"
+    r"|accelerate-launch|mpirun|mpiexec(?:\.hydra)?|orterun|prterun|srun|horovodrun)(?: |$)"
     r"|^\S+ (?:-[a-zA-Z] )*-m (?:torch\.distributed\.(?:run|launch)|deepspeed\.launcher\.\w+"
     r"|accelerate\.commands\.launch)(?: |$)"
 )

@@ -10,7 +10,7 @@ from hangwatch.judge.scene import Scene
 
 @dataclass
 class Unit:
-    """`roots` are where its work starts; `members` include the dead. `key` is stable over its life."""
+    """`roots` are where its work starts; `members` include the dead. `key` lasts its life."""
 
     kind: Literal["test", "session", "group", "job"]
     key: tuple[object, ...]

@@ -76,7 +76,7 @@ class Verdict:
 
     @cached_property
     def is_certain(self) -> bool:
-        """Whether the waits form a closed cycle or end at the dead, so that only a timeout helps."""
+        """Whether the waits form a closed cycle or end at the dead: only a timeout helps."""
         graph, ends = self.graph, self.graph.end_nodes
         if self.spans_machines or not ends or len(ends) < len(graph.ends):
             return False
@@ -140,7 +140,7 @@ class Verdict:
             return "every rank waits on its GPU, and no deadline was declared"
         if self.is_early and self.own_deadline is None:
             limit = format_duration(self.stall_timeout)
-            return f"a wait may have a deadline of its own, so it has until the stall timeout of {limit}"
+            return f"a wait may have its own deadline, so it gets the stall timeout of {limit}"
         return None
 
     @property

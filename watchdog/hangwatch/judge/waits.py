@@ -9,16 +9,17 @@ from hangwatch.durations import format_duration
 from hangwatch.judge import catalogue
 from hangwatch.judge.catalogue import COMMUNICATION, Kind, Row
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
-from hangwatch.observe.model import Blocked, Probe, Resource
+from hangwatch.observe.model import Blocked, Probe
 
 # A timeout this short is one turn of a loop, whose own deadline cannot be read.
 POLLING_SECONDS = 1.0
 _LOCK_NAME = re.compile(r"(?i)(?<![bc])lock(?!ed)[^/]*$|\.lck$|\.pid$")
-_NOT_POLLED = re.compile(r"^/(?:etc|proc|sys|usr|lib)/|\.pyc?$|/(?:site|dist)-packages(?:/|$)")
+_NOT_POLLED = re.compile(r"^/(?:etc|proc|sys|lib|usr/share)/|/lib/python|\.pyc?$")
 _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
 _LOCK_SOURCE = re.compile(r"^with [\w.\[\], ]+:|\.acquire\(")
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
 _QUEUE_SOURCE = re.compile(r"\.get\(")
+_WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
 _SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP)
 
 
@@ -87,17 +88,21 @@ def _communication(process: ProcessHistory, thread: ThreadHistory, now: float) -
     if not (match := thread.native_match or python):
         return None
     row, what = match
-    operation = python[1] if python else None if row.name == "work" else what
-    if python and (row.name == "work" or row.kind is Kind.TRANSFER or row.name in ("store",)):
-        what = python[1]
-    elif python and python is not match and python[0].name != "rendezvous":
-        what = f"{python[1]}, in {what}"
+    name = row.name
+    operation = None if name == "work" else what
+    if python and python is not match:
+        # The native frame says what kind of wait it is, and the Python frame in which call.
+        operation = python[1]
+        if name in ("work", "store") or row.kind is Kind.TRANSFER:
+            what = operation
+        elif python[0].name != "rendezvous":
+            what = f"{operation}, in {what}"
+        if row.kind is Kind.STORE and name != "nccl-id":
+            name = python[0].name
     return Wait(
         row.kind,
         what,
-        row.name
-        if not python or row.kind is not Kind.STORE or row.name == "nccl-id"
-        else python[0].name,
+        name,
         restless=row.restless,
         deadline=_communication_deadline(process, thread, row, now),
         operation=operation,
@@ -110,43 +115,34 @@ def polled_probes(thread: ThreadHistory) -> list[Probe]:
     return [probe for probe in probes if not _NOT_POLLED.search(probe.target)]
 
 
-def _polling(process: ProcessHistory, thread: ThreadHistory, fallback: Wait) -> Wait:
-    probes = polled_probes(thread)
-    found: list[tuple[Probe, Resource]] = [
-        (probe, process.resources[probe.target])
-        for probe in probes
-        if probe.target in process.resources
-    ]
-    for probe, _ in found:
-        if probe.kind == "lock" and not probe.succeeded:
-            return replace(
-                fallback,
-                kind=Kind.FILE_LOCK,
-                what=f"a polled lock on {probe.target}",
-                path=probe.target,
-            )
-    if children := [int(probe.target) for probe in probes if probe.kind == "child"]:
-        child = children[0] if len(children) == 1 and children[0] > 0 else None
-        return replace(fallback, kind=Kind.CHILD, what="a loop that polls a child", child=child)
-    is_lock_library = fallback.row in ("build-lock", "filelock")
-    existing = [probe for probe, resource in found if resource.age is not None]
+def _lock_file(process: ProcessHistory, probes: list[Probe], row: str | None) -> str | None:
     taken = {probe.target for probe in probes if probe.kind == "lock"}
-    named = [p for p in existing if _LOCK_NAME.search(p.target) and p.target not in taken]
-    if locks := named or (existing if is_lock_library else []):
-        path = locks[0].target
-        return replace(
-            fallback, kind=Kind.LOCK_FILE, what=f"a loop on the lock file {path}", path=path
-        )
-    for probe in probes:
-        if probe.kind == "address":
-            state = "" if probe.succeeded else " (no answer)"
-            return replace(
-                fallback, what=f"a loop that polls {probe.target}{state}", reads=(probe.target,)
-            )
-    for probe in probes:
-        state = "" if probe.succeeded else " (not there)"
-        return replace(fallback, what=f"a loop that polls {probe.target}{state}", path=probe.target)
-    return fallback
+    found = filter(None, (process.resources.get(probe.target) for probe in probes))
+    existing = [file.name for file in found if file.age is not None and file.name not in taken]
+    named = [path for path in existing if _LOCK_NAME.search(path)]
+    return next(iter(named or (existing if row in ("build-lock", "filelock") else ())), None)
+
+
+def _polling(process: ProcessHistory, thread: ThreadHistory, loop: Wait) -> Wait:
+    """What a loop waits for, going by its trace."""
+    if not (probes := polled_probes(thread)):
+        return loop
+    if path := next((p.target for p in probes if p.kind == "lock" and not p.succeeded), None):
+        return replace(loop, kind=Kind.FILE_LOCK, what=f"a polled lock on {path}", path=path)
+    if path := _lock_file(process, probes, loop.row):
+        return replace(loop, kind=Kind.LOCK_FILE, what=f"a loop on the lock file {path}", path=path)
+    probe = min(probes, key=lambda probe: (probe.kind == "child", probe.kind != "address"))
+    if probe.kind == "child":
+        child = int(probe.target) if len(probes) == 1 and int(probe.target) > 0 else None
+        return replace(loop, kind=Kind.CHILD, what="a loop that polls a child", child=child)
+    failure = " (no answer)" if probe.kind == "address" else " (not there)"
+    what = f"a loop that polls {probe.target}{'' if probe.succeeded else failure}"
+    loop = replace(loop, kind=Kind.POLL, what=what)
+    return (
+        replace(loop, reads=(probe.target,))
+        if probe.kind == "address"
+        else replace(loop, path=probe.target)
+    )
 
 
 def _transfer(blocked: Blocked, base: Wait, stdin: str | None) -> Wait | None:
@@ -167,9 +163,9 @@ def _transfer(blocked: Blocked, base: Wait, stdin: str | None) -> Wait | None:
     return None
 
 
-def _from_system_call(thread: ThreadHistory, base: Wait, stdin: str | None, now: float) -> Wait:
-    blocked = thread.sample.blocked
-    assert blocked is not None
+def _from_system_call(
+    thread: ThreadHistory, blocked: Blocked, base: Wait, stdin: str | None
+) -> Wait:
     if transfer := _transfer(blocked, base, stdin):
         return transfer
     match blocked.call:
@@ -212,22 +208,19 @@ def _is_python_lock(thread: ThreadHistory) -> bool:
 
 def _with_row(row: Row, what: str, plain: Wait) -> Wait:
     named = replace(plain, kind=row.kind, what=what, row=row.name, restless=row.restless)
-    if row.kind is Kind.DEBUGGER and row.name == "pdb":
-        is_socket = plain.kind is Kind.SOCKET
-        return named if is_socket else replace(named, kind=Kind.INPUT)
-    if row.kind in (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE):
-        return named
+    if row.name == "pdb" and plain.kind is not Kind.SOCKET:
+        return replace(named, kind=Kind.INPUT)
     # The system call is the better witness where the row's function only led to it.
-    if plain.kind in (Kind.FILE_LOCK, Kind.INPUT) and row.kind is not Kind.INPUT:
-        return plain
-    return named
+    is_more_exact = plain.kind in (Kind.FILE_LOCK, Kind.INPUT) and row.kind not in _WHOLE_ROLES
+    return plain if is_more_exact else named
 
 
-def _sleep_length(thread: ThreadHistory, wait: Wait) -> float | None:
-    if wait.kind not in _SLEEP_KINDS or wait.deadline in (None, math.inf):
-        return None
-    assert wait.deadline is not None
-    return wait.deadline - max(thread.woke_at, thread.first_seen)
+def _with_length(thread: ThreadHistory, wait: Wait) -> Wait:
+    if wait.kind not in _SLEEP_KINDS or wait.deadline is None or wait.deadline == math.inf:
+        return wait
+    length = wait.deadline - max(thread.woke_at, thread.first_seen)
+    what = f"a sleep of {format_duration(length)}" if wait.what == "a sleep" else wait.what
+    return replace(wait, what=what, one_sleep=length)
 
 
 def wait_of(
@@ -245,7 +238,7 @@ def wait_of(
     wait = Wait(Kind.UNKNOWN, "a system call", deadline=_deadline(thread, now))
     if blocked:
         wait = replace(wait, reads=blocked.reads, writes=blocked.writes, path=blocked.path)
-        wait = _from_system_call(thread, wait, stdin, now)
+        wait = _from_system_call(thread, blocked, wait, stdin)
     elif thread.traces and thread.traces[-1].probes:
         wait = replace(wait, kind=Kind.POLL, what="a polling loop")
     elif not match:
@@ -255,15 +248,9 @@ def wait_of(
         wait = _with_row(*match, wait)
     if sample.state == "D" and wait.kind is not Kind.CHILD:
         return replace(wait, kind=Kind.KERNEL, what="an uninterruptible wait in the kernel")
-    if is_polling and wait.kind in (Kind.POLL, Kind.SLEEP, Kind.LOCK_FILE):
+    if (is_polling and wait.kind in (Kind.POLL, Kind.SLEEP, Kind.LOCK_FILE)) or wait.row == "event":
         wait = _polling(process, thread, wait)
-    if wait.kind is Kind.SLEEP and (length := _sleep_length(thread, wait)):
-        return replace(
-            wait,
-            what=f"a sleep of {format_duration(length)}" if wait.what == "a sleep" else wait.what,
-            one_sleep=length,
-        )
-    return replace(wait, one_sleep=_sleep_length(thread, wait))
+    return _with_length(thread, wait)
 
 
 def could_be_native_wait(process: ProcessHistory, thread: ThreadHistory) -> bool:

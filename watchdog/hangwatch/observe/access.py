@@ -9,7 +9,7 @@ from hangwatch.observe import procfs
 from hangwatch.observe.tools import py_spy_path
 
 _CAP_SYS_PTRACE = 19
-_CONTAINER_REMEDY = "start the container with --cap-add SYS_PTRACE, or allow ptrace in its seccomp or systemd filter"
+_CONTAINER_REMEDY = "start the container with --cap-add SYS_PTRACE, or allow ptrace in seccomp"
 
 
 class Obstacle(NamedTuple):

@@ -14,7 +14,12 @@ from hangwatch.observe.tools import run_tool
 
 TRACE_SECONDS = 1.5
 MAX_PROBES = 32
-_START = "import sys; sys.path.insert(0, sys.argv.pop()); from hangwatch.observe.tracer import main; main()"
+_START = """
+import sys
+sys.path.insert(0, sys.argv.pop())
+from hangwatch.observe.tracer import main
+main()
+"""
 
 _decode_call = msgspec.json.Decoder(
     tuple[

@@ -116,7 +116,8 @@ class Cases:
             if decision.end:
                 self._last_ended.remove(earlier)
                 earlier.key, earlier.verdict = verdict.graph.unit.key, verdict
-                note = f"after the first ending, the hang went on: {self.describe(verdict, earlier.incident).summary}"
+                summary = self.describe(verdict, earlier.incident).summary
+                note = f"after the first ending, the hang went on: {summary}"
                 earlier.incident = msgspec.structs.replace(
                     earlier.incident, notes=(*earlier.incident.notes, note)
                 )

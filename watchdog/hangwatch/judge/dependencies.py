@@ -1,0 +1,75 @@
+"""Work done outside a unit, or out of its sight, by whoever it waits for."""
+
+from collections.abc import Iterator
+
+from hangwatch.judge.catalogue import Kind
+from hangwatch.judge.graph import Graph
+from hangwatch.judge.progress import Meter, Progress
+from hangwatch.judge.records import ProcessHistory
+
+_SAME_FIXTURE_SECONDS = 5.0
+_EXCLUSIVE_WAITS = (Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.PIPE)
+
+
+def _suppliers(graph: Graph) -> list[int]:
+    """Earlier commands of a pipeline, whose output the job reads as its input."""
+    history = graph.scene.history
+    reading = (node.process for node in graph.end_nodes if node.cause == "input-wait")
+    inputs = filter(None, (process.resources.get(history.stdin or "") for process in reading))
+    writers = (pid for pipe in inputs if pipe.name.startswith("pipe:") for pid in pipe.writers)
+    return [pid for pid in writers if pid not in history.job_ancestors]
+
+
+def guests(graph: Graph) -> set[int]:
+    """The processes outside the job that must be sampled to judge this unit."""
+    history = graph.scene.history
+    pids = {target.pid for node in graph.nodes.values() for target in node.targets if target.pid}
+    known = {pid: history.processes.get(pid) for pid in (*pids, *_suppliers(graph))}
+    return {pid for pid, p in known.items() if p is None or (p.sample.outside and p.alive)}
+
+
+def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
+    """xdist workers share a session fixture by having one build it while the others poll."""
+    own = graph.unit.roots[0]
+    is_polling = any(node.wait and node.wait.kind is Kind.POLL for node in graph.end_nodes)
+    if not (graph.unit.kind == "test" and is_polling and own.is_in_setup):
+        return []
+    return [
+        other
+        for other in graph.scene.history.live()
+        if other is not own and graph.scene.pytest_roles.get(other.pid) == "worker"
+        if other.is_in_setup and other.stage_since <= own.stage_since + _SAME_FIXTURE_SECONDS
+    ]
+
+
+def _depends_on_the_whole_job(graph: Graph) -> bool:
+    """Ranks may be a server that is idle until another part of the job calls."""
+    if graph.unit.kind == "group":
+        return not graph.ranks or any(node.link.anyone for node in graph.end_nodes)
+    return any(node.link.anyone and node.cause == "stale-lock" for node in graph.end_nodes)
+
+
+def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]]:
+    """Each process, and whether its small signs of life count."""
+    history = graph.scene.history
+    sharing = (n for n in graph.nodes.values() if n.wait and n.wait.kind not in _EXCLUSIVE_WAITS)
+    servers = {target.pid for node in sharing for target in node.targets} | {*history.job_ancestors}
+    for pid, node in graph.nodes.items():
+        # A daemon also serves others, so only real work there can be for us.
+        is_daemon = node.process.sample.outside and pid in servers and pid not in graph.scene.claims
+        family = [node.process] if pid in meter.by_process else history.subtree([node.process])
+        yield from ((member, not is_daemon) for member in family)
+    if _depends_on_the_whole_job(graph):
+        rest = (p for p in history.live() if p.pid not in meter.by_process)
+        yield from ((process, True) for process in rest if not process.sample.outside)
+    yield from ((member, True) for member in history.subtree(_fixture_builders(graph)))
+    suppliers = filter(None, map(history.processes.get, _suppliers(graph)))
+    yield from ((member, True) for member in history.subtree(suppliers))
+
+
+def progress_of(meter: Meter, graph: Graph) -> Progress:
+    total = Progress()
+    for process, in_front in _awaited(meter, graph):
+        if process.pid not in meter.in_front:
+            total.add(meter.of_process(process, in_front=in_front))
+    return total
