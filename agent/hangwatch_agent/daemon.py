@@ -12,9 +12,9 @@ import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.node.census import Census
-from hangwatch.node.control import Status, epoch
+from hangwatch.node.control import Recollection, Status, epoch
 from hangwatch.node.finder import Finder
-from hangwatch.node.model import Node
+from hangwatch.node.model import Node, Roster
 from hangwatch.node.patience import Patience
 from hangwatch.observe.access import stack_obstacle
 from hangwatch.observe.table import ProcessTable
@@ -32,6 +32,8 @@ from hangwatch_agent.server import Server, bind_control
 from hangwatch_agent.state import Housekeeper, State, load_state
 
 INTERVAL = 1.0
+# What cannot be read in this time waits for the next turn, so that the watchdog is fed.
+READING_SECONDS = 5.0
 # Even if no process has come or gone, evidence on suspects may have changed.
 REVIEW_SECONDS = 15.0
 # A job's short-lived helpers are not worth a write to disk each.
@@ -53,9 +55,9 @@ class Daemon:
         self._config, self._started_with = config, config
         self._reporter, self._metrics, self._notifier = reporter, metrics, Notifier()
         state, table, patience = load_state(places.state, reporter), ProcessTable(), Patience()
-        self._census = Census(table, patience)
+        self._census, self._patience = Census(table, patience), patience
         self._fuse = Fuse(config.max_kills_per_minute, state.kills)
-        self.jobs = Jobs(state.roster, table, patience, reporter, self._fuse)
+        self._jobs = Jobs(state.roster, table, patience, reporter, self._fuse)
         self._orphans = Orphans(state.orphans, Finder(patience), table, reporter, self._fuse)
         self._housekeeper = Housekeeper(places.state, config, reporter)
         self._epoch = epoch()
@@ -67,27 +69,34 @@ class Daemon:
         return Status(
             host=os.uname().nodename,
             agent_pid=os.getpid(),
-            jobs=tuple(self.jobs.statuses()),
+            jobs=tuple(self._jobs.statuses()),
             orphans=tuple(self._orphans.statuses()),
         )
 
+    def recollection(self) -> Recollection:
+        roster = Roster(self._jobs.roster.jobs.copy(), self._jobs.roster.members.copy())
+        return Recollection(
+            epoch=self._epoch, roster=roster, keep=self._config.policy.settings.keep
+        )
+
     def _turn(self) -> None:
-        has_changed = self._census.refresh(self.jobs.settled)
-        is_waiting = self._orphans.is_waiting or self.jobs.is_changing_watchers
+        self._patience.deadline = time.monotonic() + READING_SECONDS
+        has_changed = self._census.refresh(self._jobs.settled)
+        is_waiting = self._orphans.is_waiting or self._jobs.is_changing_watchers
         if not (has_changed or is_waiting or time.monotonic() >= self._review_at):
             return
         self._review_at = 0  # So that it is tried again if it fails.
-        node, config = Node(self._census.residents, self.jobs.roster, os.getpid()), self._config
-        self.jobs.remember(node, config)
+        node, config = Node(self._census.residents, self._jobs.roster, os.getpid()), self._config
+        self._jobs.remember(node, config)
         finding = self._orphans.review(node, config)
-        self.jobs.discover(node, config, finding)
-        self.jobs.watch(node, config)
+        self._jobs.discover(node, config, finding)
+        self._jobs.watch(node, config)
         self._orphans.note_leftovers(node, config, finding)
         self._save(node)
         self._review_at = 0 if finding.undecided else time.monotonic() + REVIEW_SECONDS
 
     def _save(self, node: Node | None = None) -> None:
-        roster, sightings = self.jobs.roster, self._orphans.sightings
+        roster, sightings = self._jobs.roster, self._orphans.sightings
         pythons = {pid for pid in roster.members if node and node.residents[pid].python}
         essentials = (dict(roster.jobs), pythons, set(sightings), self._fuse.spent)
         if node is None or essentials != self._saved or time.monotonic() >= self._save_at:
@@ -114,7 +123,7 @@ class Daemon:
         self._notifier.send("READY=1")
 
     def _announce(self) -> None:
-        jobs, orphans = self.jobs.watched_count, len(self._orphans.sightings)
+        jobs, orphans = self._jobs.watched_count, len(self._orphans.sightings)
         self._metrics.set_jobs(jobs)
         line = f"STATUS=jobs watched: {jobs}; orphans: {orphans}"
         if self._announced is None:
@@ -149,7 +158,7 @@ class Daemon:
         self._notifier.send("STOPPING=1")
         deadline = time.monotonic() + STOP_SECONDS
         self._save()
-        self.jobs.close(deadline)
+        self._jobs.close(deadline)
         self._orphans.close(deadline)
         self._housekeeper.close(deadline)
         self._reporter.log("stopped")
@@ -180,5 +189,5 @@ def serve(load: Callable[[], Config]) -> None:
         if obstacle := stack_obstacle():
             reporter.warn(f"stacks will not be readable: {obstacle}")
         daemon = stack.enter_context(contextlib.closing(Daemon(config, places, reporter, metrics)))
-        Server(control.socket, archive, daemon.status, daemon.jobs.roster)
+        Server(control.socket, archive, daemon.status, daemon.recollection)
         daemon.run(signals, load)

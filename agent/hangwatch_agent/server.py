@@ -56,10 +56,10 @@ class Server:
         listener: socket.socket,
         archive: Archive,
         status: Callable[[], Status],
-        roster: Roster,
+        recollection: Callable[[], Recollection],
     ) -> None:
         self._listener, self._archive = listener, archive
-        self._status, self._roster = status, roster
+        self._status, self._recollection = status, recollection
         self._connections: Counter[int] = Counter()
         self._lock = threading.Lock()
         listener.setblocking(True)
@@ -110,11 +110,10 @@ class Server:
                 )
             )
         elif question.ask == "roster":
-            jobs = {k: job for k, job in self._roster.jobs.copy().items() if may_see(job.root.uid)}
-            members = {pid: m for pid, m in self._roster.members.copy().items() if m.job in jobs}
-            yield msgspec.json.encode(
-                Recollection(epoch=control.epoch(), roster=Roster(jobs, members))
-            )
+            known = self._recollection()
+            jobs = {key: job for key, job in known.roster.jobs.items() if may_see(job.root.uid)}
+            members = {pid: m for pid, m in known.roster.members.items() if m.job in jobs}
+            yield msgspec.json.encode(msgspec.structs.replace(known, roster=Roster(jobs, members)))
         else:
             for entry in self._archive.entries():
                 if may_see(entry.uid) and _is_asked_for(entry.ci, question.ci):

@@ -19,6 +19,7 @@ from hangwatch_agent.reporter import AgentReporter
 
 MAX_SHOWN_PROCESSES = 256
 _LONGEST_RETRY_SECONDS = 60
+_LAST_LOOK_SECONDS = 1.0
 
 
 class _Guard:
@@ -130,8 +131,9 @@ class JobWatch:
         try:
             try:
                 # A reported test may have recovered just before its job ended.
-                watcher.sample()
-                watcher.cases.follow(watcher.judge.assess())
+                watcher.assess(deadline=_LAST_LOOK_SECONDS)
+                assert watcher.assessment is not None
+                watcher.cases.follow(watcher.assessment)
             finally:
                 watcher.close()
         except Exception as error:

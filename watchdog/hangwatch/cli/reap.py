@@ -34,13 +34,13 @@ _PATIENCE_SECONDS = 6.0
 _PARALLEL_JOBS = 8
 
 
-def _agents_roster(runtime_dir: str | None) -> Roster:
-    """An agent that happens to run knows more: who belonged to whom."""
+def _ask_agent(runtime_dir: str | None) -> control.Recollection:
+    """An agent that happens to run knows more: who belonged to whom, and what to keep."""
     with contextlib.suppress(HangwatchError):
         known = control.ask_for(control.Recollection, control.Question(ask="roster"), runtime_dir)
         if known.epoch == control.epoch():
-            return known.roster
-    return Roster()
+            return known
+    return control.Recollection(epoch=control.epoch(), roster=Roster())
 
 
 def _find(table: ProcessTable, roster: Roster, scope: Selector, settings: Settings) -> list[Batch]:
@@ -101,10 +101,11 @@ def command(dry_run: bool, as_json: bool, runtime_dir: str | None, **flags: obje
     """
     scope = scope_from(given_options(SCOPE_OPTIONS, flags, os.environ))
     settings = load_settings({name: flags[name] for name in flags.keys() & OPTIONS}, Settings())
-    settings = msgspec.structs.replace(settings, hub=None)
+    known = _ask_agent(runtime_dir)
+    settings = msgspec.structs.replace(settings, hub=None, keep=(*settings.keep, *known.keep))
     table = ProcessTable()
     with start_reporting(settings) as (reporter, _), ThreadPoolExecutor(_PARALLEL_JOBS) as pool:
-        batches = _find(table, _agents_roster(runtime_dir), scope, settings)
+        batches = _find(table, known.roster, scope, settings)
         reaped = pool.map(lambda b: reap(b._replace(dry_run=dry_run), table, reporter), batches)
         incidents = list(filter(None, reaped))
     if as_json:

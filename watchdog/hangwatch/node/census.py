@@ -127,6 +127,9 @@ class Census:
                 self.residents[pid], self._entries[pid] = _outline(stat), _Entry()
                 self._has_changed = True
                 born.add(pid)
+                # It may have become a launcher since it was last read.
+                if (parent := self.residents.get(stat.ppid)) and parent.python and not parent.torch:
+                    self._entries[parent.pid].review_at = 0.0
         return born
 
     def _follow_children(self, changed: set[int], now: float) -> set[int]:

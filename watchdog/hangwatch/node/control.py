@@ -72,10 +72,11 @@ class Status(Record, frozen=True, kw_only=True):
 
 
 class Recollection(Record, frozen=True, kw_only=True):
-    """A roster, which holds only in the `epoch` that it was made in."""
+    """A roster, which holds only in the `epoch` that it was made in, and the keep list."""
 
     epoch: str
     roster: Roster
+    keep: tuple[str, ...] = ()
 
 
 def _pid_namespace() -> int:
@@ -111,11 +112,11 @@ def peer_uid(connection: socket.socket) -> int:
     return int(struct.unpack("iII", credentials)[1])
 
 
-def _connect(runtime_dir: str | None, *, any_namespace: bool) -> socket.socket:
+def _connect(runtime_dir: str | None, *, is_only_shown: bool) -> socket.socket:
     runtime_dir = runtime_dir or os.environ.get("HANGWATCH_RUNTIME_DIR")
     folders = [Path(runtime_dir)] if runtime_dir else runtime_dirs()
     paths = [folder / socket_name() for folder in folders]
-    for folder in folders if any_namespace else ():
+    for folder in folders if is_only_shown else ():
         if os.access(folder, os.R_OK | os.X_OK):
             paths += sorted(folder.glob("control-*.sock"))
     for path in paths:
@@ -123,10 +124,9 @@ def _connect(runtime_dir: str | None, *, any_namespace: bool) -> socket.socket:
         connection.settimeout(TIMEOUT_SECONDS)
         try:
             connection.connect(str(path))
-            # Anybody can make a folder in /tmp.
-            if runtime_dir or path.is_relative_to(SYSTEM_RUNTIME_DIR):
-                return connection
-            if peer_uid(connection) in (0, os.geteuid()):
+            # Anybody can make a folder in /tmp, and a roster decides who is ended.
+            is_expected = is_only_shown and (runtime_dir or path.is_relative_to(SYSTEM_RUNTIME_DIR))
+            if is_expected or peer_uid(connection) in (0, os.geteuid()):
                 return connection
         except OSError:
             pass
@@ -140,7 +140,7 @@ def _connect(runtime_dir: str | None, *, any_namespace: bool) -> socket.socket:
 def ask(question: Question, runtime_dir: str | None) -> Iterator[bytes]:
     """Another namespace's roster would be of no use, but a container may ask its host the rest."""
     try:
-        with _connect(runtime_dir, any_namespace=question.ask != "roster") as connection:
+        with _connect(runtime_dir, is_only_shown=question.ask != "roster") as connection:
             connection.sendall(msgspec.json.encode(question) + b"\n")
             with connection.makefile("rb") as answers:
                 while (line := answers.readline(MAX_BYTES)) != b"\n":

@@ -46,7 +46,7 @@ class Finder:
         for process in proof.suspects(node, in_scope):
             key = (process.identity, process.ppid, process.kind)
             read_at, found = known.get(key, (now, None))
-            is_final = found is not None and (found.to_parent or found == Ties())
+            is_final = found is not None and (found.to_parent or found.is_no_worker)
             if found is None or not (is_final or now - read_at < TIES_SECONDS):
                 read_at = now
                 found = self._patience.call(key, functools.partial(read_ties, process, survey))

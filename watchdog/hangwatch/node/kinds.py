@@ -64,3 +64,8 @@ def rank_marks(variables: Mapping[str, str]) -> tuple[str | None, ...] | None:
     """Equal for a rank and for the children that only inherit its variables."""
     numbers = tuple(map(variables.get, _RANK_NAMES))
     return (*numbers, variables.get("MASTER_PORT")) if any(numbers) else None
+
+
+def rank_number(variables: Mapping[str, str]) -> int | None:
+    text = next(filter(None, map(variables.get, _RANK_NAMES)), "")
+    return int(text) if text.isdecimal() and len(text) < 7 else None

@@ -58,7 +58,8 @@ class Resident(Observation, frozen=True, kw_only=True):
 class Ties(Observation, frozen=True, kw_only=True):
     """What still connects a worker to other processes.
 
-    `feeders` can write to the pipes that it reads. `entry` is where its stack begins.
+    `feeders` can write to the pipes that it reads. `entry` is where a fork's stack begins, and
+    `is_no_worker` is set if that is anywhere else.
     """
 
     to_parent: bool = False
@@ -67,6 +68,7 @@ class Ties(Observation, frozen=True, kw_only=True):
     reads_pipe: bool = False
     feeders: tuple[Identity, ...] = ()
     entry: Entry | None = None
+    is_no_worker: bool = False
 
 
 class JobRecord(Observation, frozen=True, kw_only=True):

@@ -4,8 +4,10 @@ A process stuck in a driver can hold its memory map's lock, and whoever reads it
 then waits as long as it does.
 """
 
+import math
 import queue
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent import futures
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 0.5
-MAX_STUCK = 64
+MAX_STUCK = 256
 
 _Task = tuple[Callable[[], Any], "futures.Future[Any]"]
 
@@ -28,9 +30,13 @@ def _serve(tasks: "queue.SimpleQueue[_Task | None]") -> None:
 
 
 class Patience:
-    """Does work in a helper thread, and leaves that thread behind if it is slow."""
+    """Does work in a helper thread, and leaves that thread behind if it is slow.
+
+    No new work is begun after the monotonic time `deadline`.
+    """
 
     def __init__(self, seconds: float = PATIENCE_SECONDS) -> None:
+        self.deadline = math.inf
         self._seconds = seconds
         self._tasks: queue.SimpleQueue[_Task | None] | None = None
         self._late: dict[Hashable, futures.Future[Any]] = {}
@@ -41,8 +47,8 @@ class Patience:
             return self._late.pop(key).result() if future.done() else None
         if len(self._late) >= MAX_STUCK:
             self._late = {k: late for k, late in self._late.items() if not late.done()}
-            if len(self._late) >= MAX_STUCK:
-                return None
+        if len(self._late) >= MAX_STUCK or time.monotonic() > self.deadline:
+            return None
         if self._tasks is None:
             tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
             threading.Thread(target=_serve, args=[tasks], name="reader", daemon=True).start()

@@ -57,7 +57,8 @@ def _was_handed_on(node: Node, process: Resident) -> bool:
 
 
 def _is_unclaimed(node: Node, process: Resident) -> bool:
-    has_known_parent = process.ppid == 1 or node.parent(process) is not None
+    # Without a command line, the parent has not been read yet and may be anything.
+    has_known_parent = bool(parent.argv) if (parent := node.parent(process)) else process.ppid == 1
     return (
         has_known_parent
         and process.inner_pid != 1
@@ -102,19 +103,18 @@ def _by_traces(node: Node, process: Resident, ties: Ties) -> str | None:
 
 
 def _by_variables(node: Node, process: Resident) -> str | None:
-    if rank_marks(process.variables) is None or process.kind is not None:
+    if rank_marks(process.variables) is None or process.kind not in (None, "pytest"):
         return None
     above = list(node.ancestors(process))
-    if any(ancestor.kind in ("launcher", "pytest", "worker") for ancestor in above):
+    if any(ancestor.kind == "launcher" for ancestor in above):
         return None
     if token := _torchrun_token(process):
         # Any script that has loaded torch may be a launcher, through elastic_launch().
         is_owned = any(a.torch for a in above[:1]) or token in map(_torchrun_token, above)
         return None if is_owned else TORCHRUN_RANK
-    is_from_test = process.python and TEST_VARIABLE in process.variables
-    if is_from_test and not any(TEST_VARIABLE in ancestor.variables for ancestor in above):
-        return TEST_RANK if _was_handed_on(node, process) else None
-    return None
+    is_from_test = process.python and process.kind is None and TEST_VARIABLE in process.variables
+    is_in_test = any(a.kind in ("pytest", "worker") or TEST_VARIABLE in a.variables for a in above)
+    return TEST_RANK if is_from_test and not is_in_test and _was_handed_on(node, process) else None
 
 
 def _by_ancestry(node: Node, process: Resident, job: JobRecord) -> str | None:
@@ -127,7 +127,8 @@ def _by_ancestry(node: Node, process: Resident, job: JobRecord) -> str | None:
         return WORKER_FORK if process.forked else WORKER
     # Some clusters give the whole job a RANK, which a server started by it has too.
     has_own_rank = rank_marks(process.variables) not in (None, rank_marks(job.root.variables))
-    return RANK if process.kind is None and (has_own_rank or process.communicates) else None
+    is_rank = has_own_rank or (process.kind is None and process.communicates)
+    return RANK if is_rank and process.kind in (None, "pytest") else None
 
 
 class _Kin:
@@ -158,7 +159,8 @@ class _Kin:
             return bool(parent and (parent.kind == "launcher" or parent.torch))
         if (token := _xdist_token(process)) and token == _xdist_token(other):
             is_above = any(other is ancestor for ancestor in self._node.ancestors(process))
-            return is_above or (other.kind == "worker" and not other.forked)
+            is_inherited = is_above and process.kind == "worker"
+            return is_inherited or (other.kind == "worker" and not other.forked)
         return False
 
     def _may_have_started(self, other: Resident, process: Resident) -> bool:

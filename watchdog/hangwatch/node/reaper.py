@@ -10,10 +10,10 @@ from hangwatch.act.ender import Ender
 from hangwatch.incident.model import Action, Incident, Job, Process, Role
 from hangwatch.judge.describe import MAX_PROCESSES, describe_processes
 from hangwatch.judge.judge import Judge
-from hangwatch.judge.ranks import is_infrastructure
 from hangwatch.judge.scene import Scene
 from hangwatch.node import proof
 from hangwatch.node.holdings import HeldFiles, listening_ports
+from hangwatch.node.kinds import rank_number
 from hangwatch.node.model import Resident
 from hangwatch.node.proof import Orphan
 from hangwatch.observe import procfs
@@ -93,26 +93,26 @@ def _leftovers(batch: Batch, origin: Origin, table: ProcessTable) -> tuple[Proce
     return describe_processes(scene, [p for p in scene.history.live() if p.pid in wanted])[0]
 
 
+def _as_orphan(process: Process, orphan: Orphan | None) -> Process:
+    """`orphan` is None for a fork that is newer than the proof."""
+    reason = orphan.reason if orphan else "a descendant of an orphan"
+    role, rank = _ROLES.get(reason, process.role), process.rank
+    if orphan and role == "rank" and rank is None:
+        rank = rank_number(orphan.process.variables)
+    return msgspec.structs.replace(
+        process, role=role, rank=rank, orphan_reason=reason, ports=listening_ports(process.pid)
+    )
+
+
 def _describe(batch: Batch, observer: Observer, ender: Ender) -> Incident | None:
     scene, kept = _observe(observer, batch.settings, stacks=True), ender.kept()
     doomed = [process for process in scene.history.live() if process.pid not in kept]
     if not doomed:
         return None
-    reasons = {orphan.process.pid: orphan.reason for orphan in batch.orphans}
+    proved = {orphan.process.pid: orphan for orphan in batch.orphans}
     roots = {orphan.root.pid for orphan in batch.orphans}
     described, notes = describe_processes(scene, doomed, roots)
-    idle = {process.pid for process in doomed if is_infrastructure(process)}
-    processes = tuple(
-        msgspec.structs.replace(
-            process,
-            role="helper"
-            if process.pid in idle
-            else _ROLES.get(reasons.get(process.pid, ""), process.role),
-            orphan_reason=reasons.get(process.pid, "a descendant of an orphan"),
-            ports=listening_ports(process.pid),
-        )
-        for process in described
-    )
+    processes = tuple(_as_orphan(p, proved.get(p.pid)) for p in described)
     tests = {process.test for process in processes} - {None}
     return msgspec.structs.replace(
         context.blank_incident("orphans", observer.origin.job),

@@ -2,6 +2,7 @@
 
 import os
 
+from hangwatch.incident.model import Frame
 from hangwatch.node.model import Entry, Identity, Resident, Ties
 from hangwatch.observe import procfs
 from hangwatch.observe.model import ProcessSample
@@ -20,7 +21,7 @@ def _is_read(pid: int, fd: int) -> bool:
     return flags & os.O_ACCMODE == os.O_RDONLY
 
 
-def _entry(process: Resident) -> Entry | None:
+def _frames(process: Resident) -> list[Frame]:
     sample = ProcessSample(
         pid=process.pid,
         start=process.start,
@@ -31,7 +32,10 @@ def _entry(process: Resident) -> Entry | None:
         python=True,
     )
     stack = read_stack(sample, native=False, deadline=STACK_DEADLINE)
-    frames = [frame for thread in stack.threads for frame in thread.frames]
+    return [frame for thread in stack.threads for frame in thread.frames]
+
+
+def _entry(frames: list[Frame]) -> Entry | None:
     if any(
         frame.file.endswith("/multiprocessing/process.py") and frame.function.endswith("_bootstrap")
         for frame in frames
@@ -43,9 +47,13 @@ def _entry(process: Resident) -> Entry | None:
 def read_ties(process: Resident, survey: Survey) -> Ties:
     pid, is_worker = process.pid, process.kind == "worker"
     # A fork has its parent's command line, so only its stack says what it is.
-    is_plain_fork = process.forked and process.kind is None
-    if (entry := _entry(process) if is_plain_fork else None) is None and is_plain_fork:
-        return Ties()
+    entry = None
+    if (
+        process.forked
+        and process.kind is None
+        and not (entry := _entry(frames := _frames(process)))
+    ):
+        return Ties(is_no_worker=bool(frames))
     descriptors = procfs.descriptors(pid)
     if is_worker and any(descriptors.get(fd, "").startswith("socket:") for fd in _LINK_DESCRIPTORS):
         return Ties(by_socket=True)
