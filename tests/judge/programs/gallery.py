@@ -83,6 +83,9 @@ def groups():
     wrapped = dist.ProcessGroup(dist.HashStore(), 0, 2)
     wrapped._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, pairs[2][0])
     show("ddp-setup", dist._broadcast_coalesced, wrapped, [torch.ones(1)], 1024, 0)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.ProcessGroup.shutdown = ctypes.CDLL(None).pause  # As NCCL's does, with work pending.
+    show("group-teardown", dist.destroy_process_group)
     return pairs
 
 

@@ -68,7 +68,7 @@ class Meter:
         # Without stacks, a launcher's chatter with its own store must not hide its ranks.
         if process.stack_error and self._ranks and self.scene.is_known_launcher(process):
             in_front = False
-        working = threads.working_threads(self.scene, process) if in_front else []
+        working = set(threads.working_threads(self.scene, process) if in_front else ())
         for thread in process.threads.values():
             if thread.last and not thread.housekeeping:
                 works = thread in working or catalogue.COLLECTIVE_THREADS.match(thread.sample.name)

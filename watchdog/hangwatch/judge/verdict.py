@@ -117,10 +117,10 @@ class Verdict:
     @property
     def may_be_declared_early(self) -> bool:
         scene = self.graph.scene
+        # A real launcher notices a failed rank, and stops or restarts the others itself.
         is_restarting = any(
             group.launcher
             and scene.is_known_launcher(group.launcher)
-            and scene.kind(group.launcher) is not Kind.LAUNCHER
             and any(rank.exit and rank.exit.code != 0 for rank in group.ranks)
             for group in self.graph.unit.groups
         )

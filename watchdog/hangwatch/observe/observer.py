@@ -24,7 +24,7 @@ from hangwatch.observe.model import (
 )
 from hangwatch.observe.origin import TEST_VARIABLE, Origin
 from hangwatch.observe.polling import trace_thread
-from hangwatch.observe.process import ProcessReader
+from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.survey import Survey
 from hangwatch.observe.variables import current_variables
@@ -40,6 +40,7 @@ class Observer:
     def __init__(self, lineage: Lineage, origin: Origin) -> None:
         self.lineage, self.origin = lineage, origin
         self.readers: dict[int, ProcessReader] = {}
+        allow_many_descriptors()
         self._table = lineage.table
         self._stdin, self._ancestors = origin.stdin, origin.ancestors
         self._guests: dict[int, Lineage] = {}

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import signal
 import struct
 import time
@@ -35,6 +36,18 @@ def _aged(thread: ThreadSample, seconds: float) -> ThreadSample:
         return thread
     left = msgspec.structs.replace(blocked, timeout=max(blocked.timeout - seconds, 0))
     return msgspec.structs.replace(thread, blocked=left)
+
+
+def allow_many_descriptors() -> None:
+    """A few stay open for each Python process. Call it after starting a job, which inherits it."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _has_descriptors_to_spare() -> bool:
+    """Those that stay open only add detail, and must leave room for reading and for killing."""
+    os.close(lowest_free := os.open("/", os.O_PATH))
+    return lowest_free < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3
 
 
 class ProcessReader:
@@ -171,6 +184,8 @@ class ProcessReader:
 
     def _follow(self, descriptors: dict[int, str]) -> None:
         """Open what has to be open before the process dies."""
+        if not _has_descriptors_to_spare():
+            return
         if self._pidfd is None:
             with contextlib.suppress(OSError):
                 self._pidfd = os.pidfd_open(self.pid)
@@ -187,7 +202,7 @@ class ProcessReader:
         if not descriptors:  # It is exiting; what it last said still describes it.
             return self.last.heartbeat if self.last else None
         for fd in [fd for fd, target in descriptors.items() if target == CHANNEL_LINK][:4]:
-            if channel := Channel.open(self.pid, fd):
+            if _has_descriptors_to_spare() and (channel := Channel.open(self.pid, fd)):
                 if self.channel:
                     self.channel.close()
                 self.channel = channel

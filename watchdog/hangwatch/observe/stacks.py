@@ -21,6 +21,7 @@ _MAX_SOURCE_BYTES = 2 << 20
 _MAX_SOURCE_FILES = 64
 _MAX_RANK = 1 << 17
 _ATTEMPTS = 3
+_PY_SPY_THREADS = 4096
 _NOT_USER_CODE = re.compile(
     r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/|^<frozen |^<shim>"
     r"|/bin/(?:pytest|py\.test|torchrun|deepspeed|accelerate)$"
@@ -204,6 +205,8 @@ def _obstacle(process: ProcessSample, native: bool) -> str | None:
         return "not a Python process"
     if py_spy_path() is None:
         return "py-spy is not installed beside hangwatch"
+    if len(process.threads) > _PY_SPY_THREADS:
+        return f"it has {len(process.threads)} threads, and py-spy reads at most {_PY_SPY_THREADS}"
     if native and (process.traced or any(t.state in "TtD" for t in process.threads)):
         return "it cannot be paused in its present state"
     return None

@@ -1,0 +1,173 @@
+"""Jobs and machines at their worst."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from hangwatch.judge import describe
+from tests.support import HANGWATCH, wait_for
+
+RUN = (HANGWATCH, "run", "--stall-timeout", "2", "--kill-grace", "1", "--")
+
+
+def caught(sandbox, source, *before):
+    result = sandbox.run(*before, *RUN, sys.executable, sandbox.write("job.py", source))
+    assert result.returncode == 124, result.stderr
+    assert "warning" not in result.stderr
+    assert sandbox.processes() == []
+    [incident] = sandbox.incidents()
+    return incident
+
+
+MANY_THREADS = """
+    import threading
+    threading.stack_size(1 << 18)
+    never = threading.Event()
+    for _ in range({}):
+        threading.Thread(target=never.wait, daemon=True).start()
+    never.wait()
+"""
+
+
+def test_hundreds_of_threads_make_a_bounded_incident(sandbox):
+    incident = caught(sandbox, MANY_THREADS.format(300))
+    threads = incident["processes"][0]["threads"]
+    assert (len(threads), threads[0]["name"]) == (describe.MAX_THREADS, "MainThread")
+    assert any(note.startswith("cut:") for note in incident["notes"])
+
+
+def test_more_threads_than_py_spy_reads(sandbox):
+    incident = caught(sandbox, MANY_THREADS.format(5000))
+    assert "5001 threads" in incident["processes"][0]["unreadable"]
+
+
+def test_the_culprit_is_found_at_the_bottom_of_a_deep_tree(sandbox):
+    sandbox.write("down", "if [ $1 = 0 ]; then exec sleep 99999; fi; sh down $(($1 - 1)); exit")
+    incident = caught(sandbox, "import os\nos.execlp('sh', 'sh', 'down', '300')")
+    [culprit] = [p for p in incident["processes"] if p["pid"] == incident["culprits"][0]["pid"]]
+    assert culprit["command"] == "sleep 99999"
+    assert len(incident["processes"]) == describe.MAX_PROCESSES
+    assert len(incident["actions"]) > 250
+
+
+def test_a_storm_of_forks_is_work_and_the_hang_after_it_is_found(sandbox):
+    incident = caught(
+        sandbox,
+        """
+        import os, threading
+        for _ in range(4000):
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+        threading.Event().wait()
+    """,
+    )
+    assert incident["culprits"][0]["frame"]["line"] == 5
+
+
+def test_odd_names_and_a_huge_command_line(sandbox):
+    incident = caught(
+        sandbox,
+        r"""
+        import os, sys, threading
+        if len(sys.argv) == 1:
+            words = [b"\xff\x1b[2J\n) (", *[b"token=" * 20000] * 10]
+            os.execv(sys.executable, [sys.executable, __file__, *words])
+        open("/proc/self/comm", "wb").write(b"\xfe)\n(")
+        threading.current_thread().name = "\udcff\n"
+        threading.Event().wait()
+    """,
+    )
+    assert len(incident["processes"][0]["command"]) <= describe.MAX_COMMAND
+    assert "\ufffd" in incident["processes"][0]["command"]
+
+
+def test_more_processes_than_descriptors(sandbox):
+    limit = "--nofile=64:64"
+    incident = caught(
+        sandbox,
+        """
+        import os, signal
+        for _ in range(80):
+            if os.fork() == 0:
+                signal.pause()
+        os.wait()
+    """,
+        "prlimit",
+        limit,
+    )
+    assert len(incident["actions"]) == 81
+
+
+needs_mounts = pytest.mark.skipif(
+    os.getuid() != 0 or not shutil.which("unshare") or os.system("unshare -m true 2>/dev/null"),
+    reason="this takes a mount namespace",
+)
+
+
+@needs_mounts
+def test_on_a_full_disk_the_incident_goes_to_standard_error(sandbox):
+    sandbox.incident_dir.mkdir()
+    fill = 'mount -t tmpfs -o size=4k x $0 && head -c 4096 /dev/zero >$0/full && exec "$@"'
+    result = sandbox.run(
+        "unshare", "-m", "sh", "-c", fill, sandbox.incident_dir, *RUN, "sleep", "99999"
+    )
+    assert result.returncode == 124
+    assert "No space left on device" in result.stderr
+    assert json.JSONDecoder().raw_decode(result.stderr[result.stderr.index("{") :])[0]["culprits"]
+
+
+@needs_mounts
+def test_a_read_only_disk_is_refused_at_the_start(sandbox):
+    sandbox.incident_dir.mkdir()
+    mount = 'mount -t tmpfs -o ro x $0 && exec "$@"'
+    result = sandbox.run("unshare", "-m", "sh", "-c", mount, sandbox.incident_dir, *RUN, "true")
+    assert (result.returncode, "not writable" in result.stderr) == (125, True)
+
+
+@needs_mounts
+def test_hidepid(sandbox):
+    os.chown(sandbox.folder, 65534, 65534)
+    hide = ("unshare", "-m", "sh", "-c", 'mount -t proc -o hidepid=2 proc /proc && exec "$@"', "-")
+    user = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+    reading = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
+    incident = caught(sandbox, "import threading\nthreading.Event().wait()", *hide, *user, *reading)
+    assert incident["culprits"][0]["frame"]["line"] == 2
+
+
+@needs_mounts
+def test_without_the_right_to_trace_proc_alone_finds_the_stall(sandbox):
+    """A process that is not dumpable is closed even to root without CAP_SYS_PTRACE."""
+    incident = caught(
+        sandbox,
+        """
+        import ctypes, threading
+        ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+        threading.Event().wait()
+    """,
+        "setpriv",
+        "--bounding-set=-sys_ptrace",
+    )
+    assert "permission denied" in incident["processes"][0]["unreadable"]
+
+
+def test_killing_the_watcher_while_it_pauses_a_job_frees_the_job(sandbox):
+    job = sandbox.start(
+        sys.executable,
+        sandbox.write(
+            "job.py",
+            """
+        import os, time
+        while not os.path.exists("stop"):
+            time.sleep(0.9)
+    """,
+        ),
+    )
+    attach = sandbox.start(HANGWATCH, "attach", job.pid, "--stall-timeout", "2")
+    status = f"/proc/{job.pid}/status"
+    wait_for(lambda: "TracerPid:\t0\n" not in Path(status).read_text() or sandbox.incidents())
+    attach.kill()
+    sandbox.write("stop", "")
+    assert job.wait() == 0
