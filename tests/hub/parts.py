@@ -1,5 +1,6 @@
 """Made-up nodes in front of the hub's real judge, on a clock that the test moves."""
 
+import pytest
 from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
@@ -65,14 +66,14 @@ class FakeNode:
 class FakeFleet:
     def __init__(self):
         self.now, self.nodes, self.findings = 1000.0, [], []
-        self.court = Court(self.now - 60)
+        self.court = Court(self.now - 60, pytest.fail)
 
     def add(self, name, ranks, world_size=2, ago=0.0, **options):
         self.nodes.append(FakeNode(name, ranks, world_size, self.now - ago, **options))
         return self.nodes[-1]
 
     def restart_hub(self):
-        self.court = Court(self.now)
+        self.court = Court(self.now, pytest.fail)
 
     def run(self, seconds=1):
         for _ in range(seconds):

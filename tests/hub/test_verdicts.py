@@ -1,6 +1,8 @@
 """What the hub makes of a joined group."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
@@ -185,3 +187,38 @@ def test_evidence_that_points_outside_itself_is_malformed():
     sent = protocol.encode(protocol.Report(serial=1, host="n", parts=(node.part,)))
     assert protocol.from_node([sent])
     assert protocol.from_node([sent.replace(b"\xa3log\x01", b"\xa3log\x02")]) is None
+
+
+def test_a_launcher_is_given_time_to_see_the_last_remote_rank_exit():
+    fleet = FakeFleet()
+    waiting, last = fleet.add("a", [0], ago=1000), fleet.add("b", [1], ago=1000)
+    waiting.stall(died(900, code=0), has_exited=True, quiet=900.0)
+    last.stall(died(0, code=0), has_exited=True, quiet=0.0, limit=None)
+    fleet.run()
+    last.is_heard = False
+    assert (fleet.ruling(waiting).state, fleet.ruling(waiting).quiet) == ("joined", 0)
+    fleet.run(int(TIMEOUT))
+    assert (fleet.ruling(waiting).state, fleet.findings) == ("alone", [])
+
+
+STATES = st.sampled_from([
+    waits(), waits("broadcast"), waits("get", Kind.STORE, row="nccl-id"), GPU, RECEIVE, STOPPED,
+    waits("recv", Kind.TRANSFER, peer=1), waits("init", Kind.STORE, row="rendezvous"),
+    blocked(), died(30), died(40, code=0), died(50, code=None),
+])  # fmt: skip
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.lists(st.tuples(STATES, STATES, st.booleans()), min_size=2, max_size=4))
+def test_any_stalled_group_gets_one_incident_that_blames_only_ranks_it_lists(nodes):
+    fleet = fleet_of(len(nodes), ranks=2)
+    for number, (node, (*states, is_heard)) in enumerate(zip(fleet.nodes, nodes, strict=True)):
+        node.stall(*states)
+        node.is_heard = is_heard or number == 0
+    fleet.run(int(TIMEOUT) + 1)
+    (finding,) = fleet.findings
+    listed = {(process.host, process.pid) for process in finding.incident.processes}
+    assert {(culprit.host, culprit.pid) for culprit in finding.incident.culprits} <= listed
+    is_whole = all(node.is_heard for node in fleet.nodes)
+    assert (fleet.ruling(fleet.nodes[0]).doubt is None) == is_whole
+    assert protocol.from_hub([protocol.encode(protocol.Notice(finding=finding))])

@@ -1,6 +1,7 @@
 """Reports in, rulings and findings out. There is no I/O here, and the caller brings the time."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hangwatch.bus.hub_protocol import Report
@@ -46,7 +47,8 @@ def _label(members: list[Member]) -> None:
 class Court:
     """`refused` counts parts beyond the limit, and `teams` are those of the last `judge`."""
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self.members: dict[str, Member] = {}
         self.teams: list[Team] = []
         self.refused = 0
@@ -71,7 +73,15 @@ class Court:
             self.teams.append(team)
             trial = earlier.get(key := team.members[0].part.id)
             known = trial and trial.finding
-            if trial := self._rule(team, trial, now):
+            try:
+                trial = self._rule(team, trial, now)
+            except Exception as error:
+                # Without a ruling, its nodes judge alone. The other teams must not suffer.
+                self._warn(f"judging the ranks of {team.members[0].host} failed: {error!r}")
+                for member in team.members:
+                    member.ruling = None
+                continue
+            if trial:
                 self._trials[key] = trial
                 if trial.finding and trial.finding is not known:
                     news.append((trial.finding, team))
@@ -83,14 +93,16 @@ class Court:
         has_verdict = (trial and trial.finding) or any(
             m.finding and m.part.incident for m in members
         )
-        counted = (m for m in members if not (has_verdict and m.part.has_exited))
-        quiet = min((member.quiet(now) for member in counted), default=0.0)
+        running = [member for member in members if not member.part.has_exited]
+        quiet = min(member.quiet(now) for member in (has_verdict and running) or members)
         heard = (m for m in members if now - m.heard_at <= SILENCE_SECONDS and not m.is_silent(now))
         is_due = any(m.part.limit is not None and quiet >= m.part.limit for m in heard)
         is_forming = now < self._warm_at and not is_filled
-        is_alone = len(members) == 1 or all(member.part.has_exited for member in members)
+        # Launchers wait for each other after the last rank, and need a moment to see it go.
+        is_over = not running and all(quiet >= (member.part.limit or 0) for member in members)
+        is_alone = len(members) == 1 or is_over
         doubt = None
-        if is_due and not (is_forming or is_alone):
+        if is_due and running and not (is_forming or is_alone):
             trial = trial or _Trial(now)
             doubt = self._try(team, trial, quiet, now)
         else:

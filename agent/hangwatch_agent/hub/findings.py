@@ -176,7 +176,7 @@ def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
     if len(blame.culprits) > MAX_CULPRITS:
         ranks = name_ranks(seat.rank for seat in blame.culprits)
         roll.notes.insert(0, f"cut: {MAX_CULPRITS} of the culprits are listed; they are {ranks}")
-    said = wording.clauses(blame, quiet) or ["every rank has exited, and the job has not ended"]
+    said = wording.clauses(blame, quiet) or ["no rank has worked"]
     extent = f"{len(blame.seats)} ranks on {len(members)} nodes"
     # The incident speaks from where the trouble is.
     by_interest = [*(seat.member for seat in blame.culprits), *members]

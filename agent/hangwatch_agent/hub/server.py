@@ -65,7 +65,7 @@ class Hub:
                 stack.callback(self._publisher.close)
             self._closing = stack.pop_all()
         self._socket = self._listener.socket
-        self._court = Court(time.monotonic())
+        self._court = Court(time.monotonic(), self._warn)
         self._depot = Depot(folder, self._republish, self._warn)
         self._nodes: dict[bytes, _Node] = {}
         self._unanswered: set[bytes] = set()

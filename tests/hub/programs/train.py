@@ -27,9 +27,9 @@ def main(what, who):
     world_size = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])
     dist.init_process_group("gloo", rank=rank, world_size=world_size)
     dist.barrier()
-    if what == "die":
+    if what in ("die", "block-later"):
         work_until("start")
-    if rank == who and what == "block":
+    if rank == who and what in ("block", "block-later"):
         forget_the_others()
     if rank == who and what == "work":
         work_until("reduce")

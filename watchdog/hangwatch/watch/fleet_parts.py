@@ -14,6 +14,7 @@ from hangwatch.judge.fleet_verdict import is_enforced, is_only_late, quiet_limit
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.groups import Group
 from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
+from hangwatch.judge.ranks import MAX_WORLD_SIZE
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.summary import name
@@ -28,12 +29,27 @@ from hangwatch.watch import context
 _MAX_ALIASES = 64
 
 
+def _numbered(group: Group) -> list[ProcessHistory]:
+    numbers = range(MAX_WORLD_SIZE + 1)
+    return [
+        rank
+        for rank in group.ranks
+        if (number := group.claims[rank.pid].rank) is not None and number in numbers
+    ]
+
+
+def is_all_here(group: Group) -> bool:
+    """A group that is still starting can seem to have ranks elsewhere."""
+    return sum(not rank.sample.outside for rank in _numbered(group)) == group.world_size
+
+
 def own_ranks(group: Group) -> Group | None:
     """The numbered ranks that belong to this job, if the group has others elsewhere."""
-    numbered = [rank for rank in group.ranks if group.claims[rank.pid].rank is not None]
+    numbered = _numbered(group)
     own = [rank for rank in numbered if not rank.sample.outside]
     is_shared = group.may_span_machines or len(own) < len(numbered)
-    if not (is_shared and group.world_size and any(rank.alive for rank in own)):
+    is_sized = 1 < (group.world_size or 0) <= MAX_WORLD_SIZE
+    if not (is_shared and is_sized and any(rank.alive for rank in own)):
         return None
     return Group(group.launcher, own, {rank.pid: group.claims[rank.pid] for rank in own})
 

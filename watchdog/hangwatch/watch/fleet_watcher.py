@@ -21,7 +21,14 @@ from hangwatch.settings import Settings
 from hangwatch.watch import context
 from hangwatch.watch.cases import Key
 from hangwatch.watch.fleet_cases import FleetCases, own_copy
-from hangwatch.watch.fleet_parts import OwnPart, Sight, meeting_of, own_ranks, rendezvous_of
+from hangwatch.watch.fleet_parts import (
+    OwnPart,
+    Sight,
+    is_all_here,
+    meeting_of,
+    own_ranks,
+    rendezvous_of,
+)
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.watcher import Watcher
 
@@ -59,14 +66,15 @@ class FleetWatcher(Watcher):
 
     def _follow_groups(self, scene: Scene) -> None:
         self._parts = [part for part in self._parts if not (part.slot and part.slot.is_withdrawn)]
-        for group in filter(None, map(own_ranks, scene.groups)):
-            known = next((p for p in self._parts if set(p.group.live) & set(group.live)), None)
-            if known and known.meeting == meeting_of(group):
+        for whole in scene.groups:
+            known = next((p for p in self._parts if set(p.group.live) & set(whole.live)), None)
+            group = own_ranks(whole)
+            if known and group and known.meeting == meeting_of(group):
                 known.group = group
                 continue
-            if known:
+            if known and (group or is_all_here(whole)):
                 self._withdraw(known)
-            if rendezvous := rendezvous_of(group):
+            if group and (rendezvous := rendezvous_of(group)):
                 self._parts.append(OwnPart(scene, group, rendezvous))
 
     def _withdraw(self, part: OwnPart) -> None:
