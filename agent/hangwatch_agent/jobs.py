@@ -124,6 +124,7 @@ class Jobs:
             if policy.watch and key not in self._watches and key not in self._stopping:
                 self._start(key, policy)
             if watch := self._watches.get(key):
+                watch.owners = jobs[key].owners
                 watch.known = sorted(processes[key], key=lambda identity: identity.start)
 
     @property

@@ -9,10 +9,11 @@ from hangwatch.node.control import ProcessStatus, UnitStatus
 from hangwatch.node.model import Identity, JobRecord
 from hangwatch.observe import procfs
 from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.procfs import Stat
 from hangwatch.observe.table import ProcessTable
 from hangwatch.watch.cases import Cases
 from hangwatch.watch.fleet import open_watcher
-from hangwatch.watch.watcher import Watcher
+from hangwatch.watch.watcher import INTERVAL, Watcher
 from hangwatch_agent.config import Policy
 from hangwatch_agent.fuse import Fuse
 from hangwatch_agent.reporter import AgentReporter
@@ -67,7 +68,7 @@ def _units(assessment: Assessment) -> tuple[UnitStatus, ...]:
 
 
 class JobWatch:
-    """The main loop sets `known` to the job's processes, and reads `units` and `seen`."""
+    """The main loop sets `owners` and `known`, the job's processes; it reads `units` and `seen`."""
 
     def __init__(
         self,
@@ -78,6 +79,7 @@ class JobWatch:
         fuse: Fuse,
     ) -> None:
         self.policy = policy
+        self.owners = job.owners
         self.known: Sequence[Identity] = job.owners
         self.seen: Sequence[Identity] = ()
         self.units: tuple[UnitStatus, ...] = ()
@@ -95,16 +97,21 @@ class JobWatch:
             if stat and stat.start == start and not stat.exited:
                 lineage.adopt(stat, stat.ppid)
 
-    def _open(self) -> Watcher | None:
-        for pid, start in self._job.owners:
-            if (stat := procfs.stat(pid)) and stat.start == start:
-                lineage = Lineage(stat, self._table)
-                settings = self.policy.settings
-                watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
-                guard = _Guard(watcher.cases, self._fuse, self.policy.dry_run)
-                watcher.cases.hear = guard.hear  # type: ignore[method-assign]
-                return watcher
+    def _first_owner(self) -> Stat | None:
+        """One that has lost its memory is exiting, and that work would look like progress."""
+        for pid, start in self.owners:
+            stat = procfs.stat(pid)
+            is_there = stat is not None and stat.start == start and not stat.exited
+            if stat and is_there and (stat.memory_bytes or stat.state == "Z"):
+                return stat
         return None
+
+    def _open(self, root: Stat) -> Watcher:
+        lineage, settings = Lineage(root, self._table), self.policy.settings
+        watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
+        guard = _Guard(watcher.cases, self._fuse, self.policy.dry_run)
+        watcher.cases.hear = guard.hear  # type: ignore[method-assign]
+        return watcher
 
     def _step(self, watcher: Watcher) -> float:
         lineage = watcher.observer.lineage
@@ -118,8 +125,10 @@ class JobWatch:
         watcher, delay, failures = None, 0.0, 0
         while not self._stop.wait(delay):
             try:
-                watcher = watcher or self._open()
-                delay, failures = self._step(watcher) if watcher else _LONGEST_RETRY_SECONDS, 0
+                delay = INTERVAL
+                if owner := self._first_owner():
+                    watcher = watcher or self._open(owner)
+                    delay, failures = self._step(watcher), 0
             except Exception as error:
                 if (failures := failures + 1) == 1:
                     self._complain(error)

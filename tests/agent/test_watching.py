@@ -92,6 +92,12 @@ def test_what_run_or_attach_covers_is_not_reported_again(machine):
     assert sorted(jobs) == sorted([*covered, machine.pid("test")])
 
 
+def test_a_script_that_calls_pytest_is_found(machine):
+    machine.start_agent()
+    machine.start(sys.executable, "-c", "import pytest; pytest.main(['stuck_suite.py'])")
+    machine.await_job(machine.pid("test"), lambda job: TEST in [u["test"] for u in job["units"]])
+
+
 @needs_namespace
 def test_a_job_in_a_container_is_watched_and_reaped(machine):
     machine.start_agent("--stall-timeout", "3", "--orphan-grace", "1")

@@ -120,8 +120,9 @@ class Census:
         before, self._listed = self._listed, self._table.refresh()
         born = set()
         for pid, stat in self._listed.items() if self._listed is not before else ():
-            known = self.residents.get(pid)
-            is_known = before.get(pid) is stat or (known and known.start == stat.start)
+            if before.get(pid) is stat:
+                continue
+            is_known = pid in self.residents and self.residents[pid].start == stat.start
             is_kernel_thread = not stat.memory_bytes and not stat.session
             if not (is_known or stat.exited or (is_kernel_thread and stat.ppid in (0, 2))):
                 self.residents[pid], self._entries[pid] = _outline(stat), _Entry()
@@ -162,7 +163,7 @@ class Census:
                 entry.examined_at, entry.review_at = now, now if is_unfinished else None
             else:
                 found, entry.review_at = None, now
-        elif has_run and known.python and entry.review_at is None:
+        elif has_run and known.python and known.kind != "hangwatch" and entry.review_at is None:
             interval = procfs.age_seconds(stat.start) / _REVIEWS_PER_LIFE
             interval = min(max(interval, _SOONEST_REVIEW), _LATEST_REVIEW)
             entry.review_at = (entry.examined_at or now) + interval

@@ -41,7 +41,7 @@ class Finder:
         condemned: Mapping[Identity, str] | None = None,
     ) -> Finding:
         now, known, self._ties = time.monotonic(), self._ties, {}
-        survey = Survey(node.residents)
+        survey = functools.cache(lambda: Survey(node.residents))
         ties, undecided = {}, []
         for process in proof.suspects(node, in_scope):
             key = (process.identity, process.ppid, process.kind)
@@ -49,7 +49,7 @@ class Finder:
             is_final = found is not None and (found.to_parent or found.is_no_worker)
             if found is None or not (is_final or now - read_at < TIES_SECONDS):
                 read_at = now
-                found = self._patience.call(key, functools.partial(read_ties, process, survey))
+                found = self._patience.call(key, functools.partial(read_ties, process, survey()))
             if found is None:
                 undecided.append(process)
             else:

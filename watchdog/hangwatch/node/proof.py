@@ -218,11 +218,11 @@ def prove(
 ) -> list[Orphan]:
     """`condemned` gives reasons that the caller knows, for processes that show none."""
     reasons: dict[int, str] = {}
+    marked = {*ties, *node.roster.members, *(identity.pid for identity in condemned or ())}
     for process in node.residents.values():
-        known = condemned.get(process.identity) if condemned else None
-        has_marks = known or process.variables or process.pid in ties or node.job_key(process)
-        if not (has_marks and _is_unclaimed(node, process)):
+        if not ((process.variables or process.pid in marked) and _is_unclaimed(node, process)):
             continue
+        known = condemned.get(process.identity) if condemned else None
         if (job := node.job(process)) is None and not (known or in_scope(process)):
             continue
         reason = (
