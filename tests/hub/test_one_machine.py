@@ -1,5 +1,6 @@
 """Two jobs on this machine that are one group, and a hub that says what it should not."""
 
+import contextlib
 import json
 import sys
 
@@ -9,10 +10,17 @@ from msgspec.structs import asdict
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.incident.model import Culprit
 from hangwatch.judge.fleet_model import Finding, FleetIncident, Ruling, Span
+from hangwatch.observe import procfs
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.origin import read_origin
+from hangwatch.observe.table import ProcessTable
+from hangwatch.settings import Settings
+from hangwatch.watch.fleet import open_watcher
+from hangwatch.watch.reporter import Reporter
 from tests.agent.machine import Machine
 from tests.bus.helpers import incident
 from tests.hub.cluster import TRAIN, RunningHub, free_port, stored
-from tests.support import HANGWATCH, PATIENCE, is_running, wait_for
+from tests.support import HANGWATCH, PATIENCE, Sandbox, is_running, wait_for
 
 
 def rank(number, port):
@@ -25,24 +33,42 @@ def rank(number, port):
     }
 
 
-def test_the_agent_and_run_share_an_incident_over_loopback(sandbox, cleanup):
+def start_rank(sandbox, number, port, program, *prefix):
+    """Without torch, which makes a test slow. Only the shell's child has RANK."""
+    script = sandbox.write(f"rank{number}.py", program)
+    shared = {name: value for name, value in rank(number, port).items() if name != "RANK"}
+    command = ("sh", "-c", f'RANK={number} "$0" "$1"; true', sys.executable, script)
+    return sandbox.start(*prefix, *command, env=shared)
+
+
+def start_ranks(sandbox, endpoint, options, *programs):
+    """Each under its own `run`. Returns their incident folders, and the runs."""
+    folders, port = [sandbox.folder / f"node{n}" for n in range(len(programs))], free_port()
+    run = (HANGWATCH, "run", "--hub", endpoint, *options.split(), "--incident-dir")
+    return folders, [
+        start_rank(sandbox, number, port, program, *run, folders[number], "--")
+        for number, program in enumerate(programs)
+    ]
+
+
+def test_the_agent_and_run_share_an_incident_over_loopback(sandbox, cleanup, tmp_path_factory):
     hub, port = RunningHub(sandbox, "tcp://127.0.0.1:*"), free_port()
-    machine = Machine(sandbox, namespace=False)
-    cleanup.callback(machine.close)
     options = ("--hub", hub.endpoint, "--stall-timeout", "4", "--on-stall", "kill")
-    machine.start_agent(*options, "--dry-run", "--state-dir", str(sandbox.folder / "state"))
     job = (sys.executable, TRAIN, "block-later", 1)
-    own = sandbox.folder / "own"
-    run = sandbox.start(
-        HANGWATCH, "run", *options, "--incident-dir", own, "--", *job, env=rank(0, port)
-    )
+    # The agent's scope is the sandbox, so the other rank starts outside it.
+    machine, beside = Machine(sandbox, namespace=False), Sandbox(tmp_path_factory.mktemp("beside"))
+    cleanup.callback(machine.close)
+    cleanup.callback(beside.close)
+    machine.start_agent(*options, "--dry-run", "--state-dir", str(sandbox.folder / "state"))
+    run = beside.start(HANGWATCH, "run", *options, "--", *job, env=rank(0, port))
     culprit = sandbox.start(*job, env=rank(1, port))
     sandbox.await_file("before-start")
     machine.await_job(culprit.pid)
-    sandbox.write("start", "")
+    for place in (beside, sandbox):
+        place.write("start", "")
 
     assert run.wait(PATIENCE) == 124
-    places = (own, sandbox.incident_dir, hub.folder)
+    places = (beside.incident_dir, sandbox.incident_dir, hub.folder)
     wait_for(lambda: all(map(stored, places)), "the three copies")
     copies = [copy for place in places for copy in stored(place)]
     assert (len(copies), len({copy["id"] for copy in copies})) == (3, 1)
@@ -54,12 +80,8 @@ def test_the_agent_and_run_share_an_incident_over_loopback(sandbox, cleanup):
 def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):
     hub = new_socket(zmq.ROUTER)
     endpoint = f"tcp://127.0.0.1:{hub.bind_to_random_port('tcp://127.0.0.1')}"
-    sandbox.write("busy.py", "while True: pass")
-    run = sandbox.start(
-        *(HANGWATCH, "run", "--hub", endpoint, "--stall-timeout", "1", "--on-stall", "kill", "--"),
-        *("sh", "-c", 'RANK=0 "$0" busy.py; true', sys.executable),
-        env={name: value for name, value in rank(0, 1).items() if name != "RANK"},
-    )
+    _, (run,) = start_ranks(sandbox, endpoint, "--stall-timeout 1 --on-stall kill", "while 1: pass")
+    path = sandbox.folder / "node0" / "wrong.json"
     answers_since_stored = 0
     while answers_since_stored < 3:
         route, *frames = hub.recv_multipart()
@@ -75,7 +97,71 @@ def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):
                 protocol.Answer(serial=report.serial, rulings=(ruling,)),
             ):
                 hub.send_multipart([route, protocol.encode(message)])
-            answers_since_stored += (sandbox.incident_dir / "wrong.json").exists()
-    copy = json.loads((sandbox.incident_dir / "wrong.json").read_text())
+            answers_since_stored += path.exists()
+    copy = json.loads(path.read_text())
     assert copy["decision"] == "not ended: this node has not itself found its part stalled"
     assert is_running(part.ranks[0]) and run.poll() is None
+
+
+def test_incidents_opened_while_the_hub_was_down_go_on_as_one(sandbox):
+    hub = RunningHub(sandbox, "tcp://127.0.0.1:*")
+    hub.stop()
+    blocked = "import threading; threading.Event().wait()"
+    options = "--stall-timeout 2 --on-stall report"
+    folders, _ = start_ranks(sandbox, hub.endpoint, options, blocked, blocked)
+    wait_for(lambda: all(map(stored, folders)), "an incident on each node")
+    first, second = sorted(each["id"] for folder in folders for each in stored(folder))
+
+    hub.start()
+    for folder in (*folders, hub.folder):
+        joined = wait_for(lambda f=folder: [i for i in stored(f) if "fleet" in i], "the joined one")
+        assert [each["id"] for each in joined] == [first]
+        assert [culprit["rank"] for culprit in joined[0]["culprits"]] == [0, 1]
+    note = f"continued as {first}, which covers the other nodes too"
+    wait_for(
+        lambda: [i["id"] for i in hub.incidents() if note in i["notes"]] == [second], "the note"
+    )
+
+
+def test_a_missed_heartbeat_is_one_incident_and_ends_only_the_node_that_missed_it(sandbox):
+    hub = RunningHub(sandbox, "tcp://127.0.0.1:*")
+    beats = """
+        import os, time, hangwatch
+        hangwatch.beat()
+        open("beating", "w").write("1")
+        while not os.path.exists("spin"):
+            hangwatch.beat()
+            time.sleep(0.05)
+        while True:
+            pass
+    """
+    works = "import time\nwhile True: sum(range(200_000)); time.sleep(0.03)"
+    folders, runs = start_ranks(sandbox, hub.endpoint, "--heartbeat-timeout 4", beats, works)
+    sandbox.await_file("beating")
+    sandbox.write("spin", "")
+    assert runs[0].wait(PATIENCE) == 124
+    wait_for(lambda: all(map(stored, folders)), "an incident on each node")
+    (late,), (other,) = map(stored, folders)
+    assert (late["id"], late["cause"], late["status"]) == (other["id"], "heartbeat-missed", "ended")
+    assert "rank 0 has not beaten" in other["summary"]
+    assert (other["actions"], runs[1].poll()) == ([], None)
+
+
+def test_a_process_that_outlives_its_job_still_stores_the_incident(sandbox, cleanup):
+    """As the agent does, whose watcher for a job ends with the job's last rank."""
+    hub, port = RunningHub(sandbox, "tcp://127.0.0.1:*"), free_port()
+    settings = Settings(hub=hub.endpoint, incident_dir=str(sandbox.folder / "outliving"))
+    reporter = cleanup.enter_context(contextlib.closing(Reporter(settings)))
+    job = start_rank(sandbox, 1, port, "input()")
+    lineage, origin = Lineage(procfs.stat(job.pid), ProcessTable()), read_origin(job.pid)
+    with contextlib.closing(open_watcher(lineage, origin, settings, reporter, None)) as watcher:
+        wait_for(lambda: watcher.step() and watcher.assessment.scene.groups, "the rank")
+        blocked = "import threading; open('began', 'w').write('1'); threading.Event().wait()"
+        run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "4", "--")
+        start_rank(sandbox, 0, port, blocked, *run)
+        sandbox.await_file("began")
+        job.stdin.close()
+        wait_for(lambda: watcher.step() and watcher.is_over, "the job's end")
+    (copy,) = wait_for(lambda: stored(reporter.folder), "the copy")
+    assert copy["id"] == wait_for(sandbox.incidents)[0]["id"]
+    assert copy["decision"] == "not ended: no rank is left on this node"

@@ -1,6 +1,7 @@
 """`hangwatch-hub`."""
 
 import contextlib
+import gc
 import resource
 import signal
 import time
@@ -94,6 +95,8 @@ def command(
     )
     store.check_writable(folder)
     _allow_many_connections()
+    # A large stall brings hundreds of thousands of frames, and no garbage among them.
+    gc.set_threshold(100_000)
     with contextlib.ExitStack() as stack:
         # Only for its standard error, which never makes the hub wait.
         console = stack.enter_context(contextlib.closing(Reporter(Settings())))
