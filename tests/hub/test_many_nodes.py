@@ -1,16 +1,12 @@
 """Real ranks on two nodes, each under `hangwatch run`, with a hub behind CURVE."""
 
-import os
-import signal
 import sys
 import time
-
-import psutil
 
 from tests.hub.cluster import TRAIN, Cluster
 from tests.support import is_running, wait_for
 
-TIMEOUT = 5
+TIMEOUT = 4
 AUTO = f"--stall-timeout {TIMEOUT} --on-stall auto"
 KILL = f"--stall-timeout {TIMEOUT} --on-stall kill"
 REPORT = f"--stall-timeout {TIMEOUT} --on-stall report"
@@ -171,17 +167,3 @@ def test_a_node_with_only_a_dead_rank_left_stores_the_incident(sandbox):
         assert copy["cause"] == "store-wait"
         assert [culprit[:2] for culprit in culprits(copy)] == [("birch", 1)]
         assert "rank 1 on birch exited with code 1" in copy["summary"]
-
-
-def test_a_node_whose_only_rank_is_stopped_is_not_taken_for_working(sandbox):
-    cluster = Cluster(sandbox, "ash", "birch")
-    ash, birch = cluster.nodes
-    for node in cluster.nodes:
-        node.run(REPORT, sys.executable, TRAIN, "work", 1, env=slurm(node))
-    pid = int(sandbox.await_file("before-reduce"))
-    outlast_the_timeout(cluster, 0.4)
-    os.kill(pid, signal.SIGSTOP)
-    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
-    incident = only(ash)
-    assert (incident["cause"], culprits(incident)) == ("stopped", [("birch", 1, pid)])
-    assert birch.process.poll() is None

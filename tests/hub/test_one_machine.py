@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import sys
 
 import zmq
@@ -19,7 +21,7 @@ from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.reporter import Reporter
 from tests.agent.machine import Machine
 from tests.bus.helpers import incident
-from tests.hub.cluster import TRAIN, RunningHub, free_port, stored
+from tests.hub.cluster import TRAIN, RunningHub, free_port, scrape, stored
 from tests.support import HANGWATCH, PATIENCE, Sandbox, is_running, wait_for
 
 
@@ -165,3 +167,18 @@ def test_a_process_that_outlives_its_job_still_stores_the_incident(sandbox, clea
     (copy,) = wait_for(lambda: stored(reporter.folder), "the copy")
     assert copy["id"] == wait_for(sandbox.incidents)[0]["id"]
     assert copy["decision"] == "not ended: no rank is left on this node"
+
+
+def test_a_node_whose_only_rank_is_stopped_is_not_taken_for_working(sandbox):
+    metrics = free_port()
+    hub, port = RunningHub(sandbox, "tcp://127.0.0.1:*", "--metrics", metrics), free_port()
+    run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "3", "--on-stall", "report")
+    works = "import os\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: pass"
+    start_rank(sandbox, 1, port, works, *run, "--incident-dir", "other", "--")
+    pid = int(sandbox.await_file("pid"))
+    start_rank(sandbox, 0, port, "import threading; threading.Event().wait()", *run, "--")
+    wait_for(lambda: scrape(metrics)["hangwatch_hub_nodes"] == 2, "both nodes")
+    os.kill(pid, signal.SIGSTOP)
+    (joined,) = wait_for(lambda: [i for i in sandbox.incidents() if "fleet" in i], "the incident")
+    assert joined["cause"] == "stopped"
+    assert [(culprit["rank"], culprit["pid"]) for culprit in joined["culprits"]] == [(1, pid)]

@@ -21,7 +21,7 @@ from hangwatch.report.facts import some
 # Every node of a team delivers its copy at about the same time, and one write serves many.
 REWRITE_SECONDS_PER_NODE = 0.002
 LONGEST_REWRITE_SECONDS = 2.0
-RETRY_SECONDS = 5.0
+RETRY_SECONDS = 2.0
 MAX_PENDING = 4096
 _PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered", "reported")
 
