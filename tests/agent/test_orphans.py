@@ -68,7 +68,8 @@ def test_every_orphan_goes_and_nothing_else(machine, agent_starts):
     named = {machine.pid(name) for name in ("test", "rank0", "rank1", "helper")}
     assert named <= pids_of(incident) <= doomed - {kept}
     assert incident["test"] == "pool_suite.py::test_stuck"
-    assert incident["job"]["ci"] == {"system": "gitlab", "id": "77", "url": CI["CI_JOB_URL"]}
+    ci = {"system": "gitlab", "id": "77", "url": CI["CI_JOB_URL"], "leg": None}
+    assert incident["job"]["ci"] == ci
     assert all(p["orphan_reason"] and p["memory_bytes"] for p in incident["processes"])
     rank = next(p for p in incident["processes"] if p["pid"] == machine.pid("rank1"))
     assert (rank["rank"], rank["ports"]) == (1, [machine.pid("port1")])
@@ -98,6 +99,19 @@ def test_reap_needs_no_agent(machine, method):
     assert all(f"ended: pid {pid} " in result.stdout for pid in children)
     assert not any(map(machine.is_running, doomed))
     assert all(map(machine.is_running, twin))
+
+
+@pytest.mark.parametrize("title", [[], ["engine::worker"]], ids=["plain", "retitled"])
+def test_spawned_children_below_a_reaper_that_shares_their_log(machine, title):
+    script = '"$@" 2>&1 | cat'
+    command = (sys.executable, "reaper.py", sys.executable, "children.py", "spawn", *title)
+    machine.start("sh", "-c", script, "sh", *command)
+    parent, *children = (machine.pid(name) for name in ("parent", "child0", "child1"))
+    doomed = machine.tree(parent) - {parent}
+    assert machine.reap() == []
+    machine.kill(parent)
+    assert pids_of(*machine.reap()) == doomed > set(children)
+    assert not any(map(machine.is_running, doomed))
 
 
 def test_torchrun_ranks_go_only_with_their_launcher(machine):

@@ -124,7 +124,7 @@ def test_a_tracker_stays_while_anybody_that_stays_uses_it():
 
 
 def test_a_torchrun_rank_is_owned_by_any_launcher_of_its_own_run():
-    rank = process(21, 7, "python train.py", TORCHRUN)
+    rank = process(21, 7, "python train.py", TORCHRUN, session=21)
     assert orphans(rank) == {21: proof.TORCHRUN_RANK}
     script = process(20, 7, "python launch.py", torch=True)
     owned = process(22, 20, "python train.py", TORCHRUN)
@@ -133,8 +133,30 @@ def test_a_torchrun_rank_is_owned_by_any_launcher_of_its_own_run():
     assert orphans(script, twin, rank) == {21: proof.TORCHRUN_RANK}
 
 
+@pytest.mark.parametrize(
+    ("command", "variables"),
+    [("rsync out host:", TORCHRUN), ("python -m http.server", TORCHRUN), ("rsync out host:", RANK)],
+)
+def test_what_a_finished_rank_started_is_no_rank(command, variables):
+    helper = process(22, 7, command, variables, session=21)
+    roster = job(process(20, 7, "torchrun train.py"), 22, kind="launcher")
+    assert orphans(helper) == orphans(helper, roster=roster) == {}
+
+
+def test_a_rank_of_an_old_torchrun_has_no_session():
+    assert orphans(process(21, 7, "python train.py", TORCHRUN, torch=True)) == {
+        21: proof.TORCHRUN_RANK
+    }
+
+
+def test_a_tests_rank_below_a_subreaper_of_its_own_session():
+    rank = process(21, 8, "python train.py", FROM_TEST)
+    assert orphans(process(8, 1, "tini -s", cwd="/"), rank) == {21: proof.TEST_RANK}
+    assert orphans(process(8, 1, "unreadable"), rank) == {}
+
+
 def test_a_rank_may_itself_be_pytest():
-    rank = process(21, 7, "python -m pytest", TORCHRUN)
+    rank = process(21, 7, "python -m pytest", TORCHRUN, session=21)
     assert orphans(rank) == {21: proof.TORCHRUN_RANK}
     roster = job(process(20, 7, "torchrun -m pytest"), 21, kind="launcher")
     assert orphans(rank, roster=roster) == {21: proof.RANK}
@@ -142,7 +164,7 @@ def test_a_rank_may_itself_be_pytest():
 
 def test_a_parent_that_has_not_been_read_may_be_the_launcher():
     unread = Resident(pid=20, start=20, ppid=7)
-    assert orphans(unread, process(21, 20, "python train.py", TORCHRUN)) == {}
+    assert orphans(unread, process(21, 20, "python train.py", TORCHRUN, session=21)) == {}
 
 
 def test_a_tests_rank_goes_only_if_no_pytest_can_have_started_it():

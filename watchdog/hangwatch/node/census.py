@@ -1,7 +1,6 @@
 """Keeps a record of every process. One that has used no CPU since cannot have changed."""
 
 import functools
-import re
 import time
 from collections.abc import Container
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from hangwatch.judge.catalogue import RANK_THREADS
-from hangwatch.node.kinds import kind_of
+from hangwatch.node.kinds import INTERPRETER, kind_of
 from hangwatch.node.model import Resident
 from hangwatch.node.patience import Patience
 from hangwatch.observe import procfs, variables
@@ -25,7 +24,6 @@ _SOONEST_REVIEW, _LATEST_REVIEW, _REVIEWS_PER_LIFE = 1.0, 15.0, 8
 # Other programs change only by exec, and are checked in turns.
 _TURNS = 3
 _MAX_THREAD_NAMES = 512
-_INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
 
 
 def _communicates(pid: int) -> bool:
@@ -55,7 +53,7 @@ def _outline(stat: Stat) -> Resident:
 def examine(stat: Stat) -> Resident:
     pid = stat.pid
     argv, at_exec = procfs.argv(pid), variables.variables_at_exec(pid, NAMES)
-    python = bool(_INTERPRETER.search(procfs.link(f"/proc/{pid}/exe") or stat.name))
+    python = bool(INTERPRETER.search(procfs.link(f"/proc/{pid}/exe") or stat.name))
     mappings, current = read_mappings(pid, stat.name) if python else None, at_exec
     if mappings and mappings.environ_address:
         with Memory(pid) as memory:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from hangwatch.judge.ranks import LAUNCHER_COMMAND, TRACKER_COMMAND
@@ -9,6 +10,7 @@ from hangwatch.judge.scene import PYTEST_COMMAND, WORKER_COMMAND
 from hangwatch.node.model import Kind, Resident
 from hangwatch.settings import OPTIONS, flag_name
 
+INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
 _OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
 _FLAGS_WITH_VALUES = frozenset(map(flag_name, OPTIONS))
 _RANK_NAMES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
@@ -42,6 +44,11 @@ def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool
     if "--multiprocessing-fork" in argv or ".popen_loky_posix " in command:
         return "spawned"
     return "pytest" if not forked and (runs_tests or PYTEST_COMMAND.search(command)) else None
+
+
+def is_retitled(process: Resident) -> bool:
+    """Of a Python process: inference servers' workers, for one, replace their command line."""
+    return bool(process.argv) and not INTERPRETER.search(process.argv[0][:_MATCHED_CHARACTERS])
 
 
 def is_run(process: Resident) -> bool:

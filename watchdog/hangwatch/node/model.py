@@ -11,7 +11,7 @@ from hangwatch.observe.model import Observation
 from hangwatch.observe.origin import Origin
 
 Kind = Literal["pytest", "worker", "launcher", "spawned", "infrastructure", "hangwatch"]
-Entry = Literal["multiprocessing", "pytest-forked"]
+Entry = Literal["multiprocessing", "pytest-forked", "spawn"]
 
 
 class Identity(NamedTuple):
@@ -58,8 +58,8 @@ class Resident(Observation, frozen=True, kw_only=True):
 class Ties(Observation, frozen=True, kw_only=True):
     """What still connects a worker to other processes.
 
-    `feeders` can write to the pipes that it reads. `entry` is where a fork's stack begins, and
-    `is_no_worker` is set if that is anywhere else.
+    `feeders` can write to the pipes that it reads. `entry` is where the stack of a fork or a
+    retitled process begins, and `is_no_worker` is set if that is anywhere else.
     """
 
     to_parent: bool = False

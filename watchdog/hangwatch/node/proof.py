@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from hangwatch.node.kinds import is_run, rank_marks
+from hangwatch.node.kinds import is_retitled, is_run, rank_marks
 from hangwatch.node.model import Identity, JobRecord, Node, Resident, Ties
 from hangwatch.observe.origin import TEST_VARIABLE
 
@@ -68,13 +68,19 @@ def _is_unclaimed(node: Node, process: Resident) -> bool:
     )
 
 
+def _may_be_worker(process: Resident) -> bool:
+    if process.forked or process.kind in ("worker", "spawned", "infrastructure"):
+        return True
+    return process.kind is None and is_retitled(process)
+
+
 def suspects(node: Node, in_scope: Predicate) -> list[Resident]:
     """The processes whose `Ties` the proof needs."""
     return [
         process
         for process in node.residents.values()
         if process.python
-        and (process.forked or process.kind in ("worker", "spawned", "infrastructure"))
+        and _may_be_worker(process)
         and not _is_copy(process, node.parent(process))
         and _is_unclaimed(node, process)
         and (node.job(process) or in_scope(process))
@@ -97,13 +103,25 @@ def _by_traces(node: Node, process: Resident, ties: Ties) -> str | None:
         has_left = process.cwd == "/" and process.session not in node.residents
         is_daemon = process.session == process.pid or has_left
         return POOLED if node.job(process) or not is_daemon else None
-    if process.kind and ties.reads_pipe:
+    if (process.kind or ties.entry == "spawn") and ties.reads_pipe:
         return INFRASTRUCTURE if process.kind == "infrastructure" else POOLED
     return None
 
 
-def _by_variables(node: Node, process: Resident) -> str | None:
+def _may_be_rank(node: Node, process: Resident) -> bool:
+    """What a rank starts has its variables too, and an upload or a server may be meant to stay."""
     if rank_marks(process.variables) is None or process.kind not in (None, "pytest"):
+        return False
+    below = node.subtree([process]).values()
+    if _torchrun_token(process):
+        # torchrun gives each rank a session, though its old versions do not.
+        return process.session == process.pid or any(p.torch for p in below)
+    is_mpi = "OMPI_COMM_WORLD_RANK" in process.variables or "PMI_RANK" in process.variables
+    return is_mpi or any(p.python for p in below)
+
+
+def _by_variables(node: Node, process: Resident) -> str | None:
+    if not _may_be_rank(node, process):
         return None
     above = list(node.ancestors(process))
     if any(ancestor.kind == "launcher" for ancestor in above):
@@ -114,7 +132,9 @@ def _by_variables(node: Node, process: Resident) -> str | None:
         return None if is_owned else TORCHRUN_RANK
     is_from_test = process.python and process.kind is None and TEST_VARIABLE in process.variables
     is_in_test = any(a.kind in ("pytest", "worker") or TEST_VARIABLE in a.variables for a in above)
-    return TEST_RANK if is_from_test and not is_in_test and _was_handed_on(node, process) else None
+    # A parent that can be read, and lacks the test's variable, did not pass it on.
+    is_adopted = _was_handed_on(node, process) or any(a.cwd and not a.torch for a in above[:1])
+    return TEST_RANK if is_from_test and not is_in_test and is_adopted else None
 
 
 def _by_ancestry(node: Node, process: Resident, job: JobRecord) -> str | None:
@@ -126,9 +146,9 @@ def _by_ancestry(node: Node, process: Resident, job: JobRecord) -> str | None:
     if process.kind == "worker" and job.kind == "pytest":
         return WORKER_FORK if process.forked else WORKER
     # Some clusters give the whole job a RANK, which a server started by it has too.
-    has_own_rank = rank_marks(process.variables) not in (None, rank_marks(job.root.variables))
-    is_rank = has_own_rank or (process.kind is None and process.communicates)
-    return RANK if is_rank and process.kind in (None, "pytest") else None
+    has_own_marks = rank_marks(process.variables) != rank_marks(job.root.variables)
+    is_rank = has_own_marks and _may_be_rank(node, process)
+    return RANK if is_rank or (process.kind is None and process.communicates) else None
 
 
 class _Kin:
@@ -147,7 +167,7 @@ class _Kin:
                 if feeder.start <= process.start:  # Younger ones are its own children.
                     return True
             # A plain fork also reads what its whole job inherited, such as standard input.
-            elif ties.entry is None or _is_copy(process, feeder):
+            elif ties.entry in (None, "spawn") or _is_copy(process, feeder):
                 return True
         return False
 

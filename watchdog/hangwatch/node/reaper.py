@@ -97,6 +97,8 @@ def _as_orphan(process: Process, orphan: Orphan | None) -> Process:
     """`orphan` is None for a fork that is newer than the proof."""
     reason = orphan.reason if orphan else "a descendant of an orphan"
     role, rank = _ROLES.get(reason, process.role), process.rank
+    if orphan and role == "controller" and orphan.process.kind != "pytest":
+        role = "helper"  # It has only inherited a test's variable.
     if orphan and role == "rank" and rank is None:
         rank = rank_number(orphan.process.variables)
     return msgspec.structs.replace(

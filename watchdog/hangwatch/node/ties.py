@@ -35,31 +35,35 @@ def _frames(process: Resident) -> list[Frame]:
     return [frame for thread in stack.threads for frame in thread.frames]
 
 
-def _entry(frames: list[Frame]) -> Entry | None:
-    if any(
-        frame.file.endswith("/multiprocessing/process.py") and frame.function.endswith("_bootstrap")
-        for frame in frames
-    ):
+def _is_in(frames: list[Frame], module: str, function: str) -> bool:
+    file = f"/multiprocessing/{module}.py"
+    return any(f.file.endswith(file) and f.function.endswith(function) for f in frames)
+
+
+def _entry(process: Resident, frames: list[Frame]) -> Entry | None:
+    if not process.forked:
+        return "spawn" if _is_in(frames, "spawn", "spawn_main") else None
+    if _is_in(frames, "process", "_bootstrap"):
         return "multiprocessing"
     return "pytest-forked" if any("/pytest_forked/" in frame.file for frame in frames) else None
 
 
 def read_ties(process: Resident, survey: Survey) -> Ties:
     pid, is_worker = process.pid, process.kind == "worker"
-    # A fork has its parent's command line, so only its stack says what it is.
-    entry = None
-    if (
-        process.forked
-        and process.kind is None
-        and not (entry := _entry(frames := _frames(process)))
-    ):
-        return Ties(is_no_worker=bool(frames))
     descriptors = procfs.descriptors(pid)
     if is_worker and any(descriptors.get(fd, "").startswith("socket:") for fd in _LINK_DESCRIPTORS):
         return Ties(by_socket=True)
     pipes = [(fd, name) for fd, name in descriptors.items() if name.startswith("pipe:")]
-    private = {name for fd, name in pipes if fd >= _FIRST_PRIVATE}
+    # A copy of standard output leads to whoever reads the job's log, who may be its reaper.
+    private = {name for _, name in pipes} - {name for fd, name in pipes if fd < _FIRST_PRIVATE}
     read = {name for fd, name in pipes[:_MAX_PIPES] if fd >= _FIRST_PRIVATE and _is_read(pid, fd)}
+    entry = None
+    # With its parent's command line or a title of its own, only its stack says what it is.
+    if process.kind is None:
+        if not (process.forked or read):
+            return Ties(is_no_worker=True)
+        if not (entry := _entry(process, frames := _frames(process))):
+            return Ties(is_no_worker=bool(frames))
     lifelines = read | {name for fd, name in pipes if fd == 0 and is_worker}
     parents = set(procfs.descriptors(process.ppid).values())
     if not process.forked and parents & (lifelines if is_worker else private):
