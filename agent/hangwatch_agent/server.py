@@ -46,8 +46,12 @@ def _read_question(connection: socket.socket) -> Question:
 
 
 def _is_asked_for(ci: CiJob | None, asked: CiJob | None) -> bool:
-    """The link is left out: a container may have been given only some of the variables."""
-    return asked is None or (ci is not None and (ci.system, ci.id) == (asked.system, asked.id))
+    """A container may have been given only some of the variables, so the link does not count,
+    and the leg only where both have one."""
+    if asked is None or ci is None:
+        return asked is None
+    is_other_leg = bool(ci.leg and asked.leg and ci.leg != asked.leg)
+    return (ci.system, ci.id) == (asked.system, asked.id) and not is_other_leg
 
 
 class Server:

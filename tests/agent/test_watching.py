@@ -169,6 +169,24 @@ def test_sighup_reloads_and_a_bad_file_changes_nothing(machine):
     assert machine.await_incidents("stall")[0]["test"] == TEST
 
 
+def test_collect_tells_the_legs_of_a_matrix_apart(machine):
+    def leg(name):
+        return github("1") | {"RUNNER_TRACKING_ID": name}
+
+    def collected(name):
+        machine.run("hangwatch", "collect", f"of-{name}", env=leg(name))
+        files = (machine.folder / f"of-{name}").iterdir()
+        return {json.loads(path.read_text())["job"]["pid"] for path in files}
+
+    machine.start_agent("--stall-timeout", "2")
+    for name in ("github_a", "github_b"):
+        machine.start(*STUCK, run=name, env=leg(name))
+    machine.await_incidents("stall", 2)
+    first, second = machine.pid("test", "github_a"), machine.pid("test", "github_b")
+    wait_for(lambda: collected("0") == {first, second}, "both, for a step that hides its leg")
+    assert (collected("github_a"), collected("github_b")) == ({first}, {second})
+
+
 @needs_namespace
 def test_users_see_and_collect_only_their_own(machine):
     del machine.sandbox.environment["HANGWATCH_INCIDENT_DIR"]

@@ -150,9 +150,12 @@ class Worker(Record, frozen=True, kw_only=True):
 
 
 class CiJob(Record, frozen=True, kw_only=True):
+    """`leg` tells apart the jobs of a GitHub matrix, which have one `id`."""
+
     system: str
     id: str
     url: str | None = None
+    leg: str | None = None
 
 
 class Job(Record, frozen=True, kw_only=True):

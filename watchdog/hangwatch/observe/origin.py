@@ -10,6 +10,7 @@ from hangwatch.observe.variables import current_variables, variables_at_exec
 from hangwatch.text import shorten
 
 TEST_VARIABLE = "PYTEST_CURRENT_TEST"
+_LEG_VARIABLE = "RUNNER_TRACKING_ID"
 # Each system's job id and link, as templates over its variables.
 _CI_SYSTEMS = (
     (
@@ -31,7 +32,7 @@ def _names(template: str) -> list[str]:
 
 CI_VARIABLES = frozenset(
     name for _, *templates in _CI_SYSTEMS for name in _names("".join(templates))
-)
+) | {_LEG_VARIABLE}
 
 
 class Origin(NamedTuple):
@@ -48,10 +49,13 @@ def ci_job(variables: Mapping[str, str]) -> CiJob | None:
         if variables.get(_names(identifier)[0]):
             known = {name: variables.get(name, "") for name in CI_VARIABLES}
             url = link.format_map(known) if all(known[name] for name in _names(link)) else ""
+            # Steps overwrite it to keep a daemon from the runner's clean-up.
+            is_runners = system == "github" and known[_LEG_VARIABLE].startswith("github_")
             return CiJob(
                 system=system,
                 id=shorten(identifier.format_map(known).strip("/"), 200),
                 url=shorten(mask_text(url), 500) or None,
+                leg=shorten(known[_LEG_VARIABLE], 200) if is_runners else None,
             )
     return None
 
