@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from hangwatch.incident.model import Culprit, Process, Thread, WaitEdge
 from hangwatch.report.brief import render_brief, render_outcome
+from hangwatch.report.facts import name_all
 from hangwatch.report.stacks import short_function
 from hangwatch.report.text import render_text
 from tests.report.samples import PYBIND, STUCK, TEST, orphans, stall
@@ -146,3 +147,9 @@ def test_orphans_name_their_test_and_what_could_not_be_killed():
     assert "left running: sccache --server (pid 80)" in brief
     assert "worker (pid 71): SIGKILL, could not be killed" in render_outcome(orphans())
     assert "recovered" in render_outcome(replace(stall(), status="recovered"))
+
+
+def test_counts_do_not_read_as_further_ranks():
+    ranks = stall(2, 1).processes[-2:]
+    others = [replace(ranks[0], role=role, rank=None) for role in ("forked-test", "helper")]
+    assert name_all([*ranks, *others]) == "ranks 0, 1 + 1 forked-test + 1 process"

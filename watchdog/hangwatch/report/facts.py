@@ -65,7 +65,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 
 def name_all(processes: Sequence[Process]) -> str:
-    """`rank 1 (pid 42)`, `ranks 0-5, 7`, `3 workers`."""
+    """`rank 1 (pid 42)`, `ranks 0-5, 7`, `ranks 0, 1 + 3 workers`."""
     if len(processes) == 1:
         (process,) = processes
         rank = rank_of(process)
@@ -74,7 +74,7 @@ def name_all(processes: Sequence[Process]) -> str:
     ranks = [rank for process in processes if (rank := rank_of(process)) is not None]
     roles = Counter(_noun(p) for p in processes if rank_of(p) is None)
     names = [name_ranks(ranks)] if ranks else []
-    return some(names + [count(number, role) for role, number in roles.items()], 4)
+    return some(names + [count(number, role) for role, number in roles.items()], 4, " + ")
 
 
 def ending(process: Process) -> str | None:
