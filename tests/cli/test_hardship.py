@@ -84,6 +84,11 @@ def test_odd_names_and_a_huge_command_line(sandbox):
     assert "\ufffd" in incident["processes"][0]["command"]
 
 
+def test_a_command_that_is_not_utf8(sandbox):
+    assert sandbox.run(*RUN, "sh", "-c", "sleep 99999; :", os.fsdecode(b"\xff")).returncode == 124
+    assert sandbox.incidents()[0]["job"]["command"].endswith("\ufffd")
+
+
 def test_more_processes_than_descriptors(sandbox):
     limit = "--nofile=64:64"
     incident = caught(

@@ -171,13 +171,13 @@ def test_the_captured_output_is_in_the_incident(sandbox):
         def test_first():
             pass
         def test_stuck():
-            subprocess.run(["echo", "last words of a child"])
+            subprocess.run("echo last words, $DEPLOY_TOKEN", shell=True)
             threading.Event().wait()
     """,
     )
-    sandbox.run(*RUN, "--", "pytest", "-n", "1")
+    sandbox.run(*RUN, "--", "pytest", "-n", "1", env={"DEPLOY_TOKEN": "hunter2"})
     [incident] = sandbox.incidents()
-    assert incident["output_tail"] == "last words of a child"
+    assert incident["output_tail"] == "last words, ***"
     [worker] = incident["workers"]
     assert (worker["name"], worker["test"]) == ("gw0", "test_talks.py::test_stuck")
     assert [test["test"] for test in worker["recent"]] == ["test_talks.py::test_first"]
@@ -190,6 +190,16 @@ def test_a_stall_that_clears_is_marked_recovered(sandbox):
     job.communicate(b"go\n")
     assert (job.returncode, attach.wait()) == (0, 124)
     assert [(i["status"], i["revision"]) for i in sandbox.incidents()] == [("recovered", 2)]
+
+
+def test_a_stall_that_only_stirs_stays_one_incident(sandbox):
+    job = sandbox.start(sys.executable, "-c", "while True: input()")
+    sandbox.start(HANGWATCH, "attach", job.pid, "--stall-timeout", "3")
+    first_incident(sandbox, status="reported")
+    job.stdin.write(b"\n")
+    job.stdin.flush()
+    assert first_incident(sandbox, revision=3)["status"] == "reported"
+    assert len(sandbox.incidents()) == 1
 
 
 def test_auto_spares_one_sleep(sandbox):

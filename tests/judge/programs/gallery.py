@@ -53,7 +53,7 @@ def standard_library():
     busy.submit(forever)
     idle.submit(int)
     show("process-queue", context.Queue().get)
-    show("process-lock", context.Event().wait)
+    show("process-event", context.Event().wait)
     show("executor-shutdown", busy.shutdown)
     show("queue-join", unfinished.join)
     show("logging-lock", handler.handle, logging.makeLogRecord({}))

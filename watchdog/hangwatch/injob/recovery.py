@@ -2,6 +2,7 @@
 
 # The public module wraps this one in enums, at several microseconds a call.
 import _signal as signal  # type: ignore[import-not-found]
+import contextlib
 import threading
 import traceback
 from collections.abc import Callable
@@ -52,7 +53,21 @@ class Interrupter:
             # A BaseException, and one after which pytest tears fixtures down properly.
             failure = pytest.fail.Exception(message)
             self._mender.expect(failure)
+            _silence_loader_handler()
             raise failure
+
+
+def _silence_loader_handler() -> None:
+    """The watcher is about to end the test's DataLoader workers, at which torch's SIGCHLD handler
+    would raise in pytest itself. A loader that is in use notices a dead worker without it."""
+    handler = signal.getsignal(signal.SIGCHLD)
+    if getattr(handler, "__module__", "").startswith("torch."):
+
+        def quietly(number: int, frame: FrameType | None) -> None:
+            with contextlib.suppress(RuntimeError):
+                handler(number, frame)
+
+        signal.signal(signal.SIGCHLD, quietly)
 
 
 def _is_in_a_phase(frame: FrameType | None) -> bool:

@@ -1,7 +1,9 @@
 """What a thread did between two samples. Whether that was progress is decided elsewhere."""
 
 import enum
+import math
 
+from hangwatch.durations import parse_duration
 from hangwatch.observe.model import Blocked, ProcessSample, ThreadSample
 
 # A polling loop spends some 0.1 ms each time it wakes, however often that is; work spends more.
@@ -28,7 +30,7 @@ class Activity(enum.Enum):
     NETWORK = "exchanged TCP data"
     WOKEN = "was woken by an event"
     CHILDREN = "ran a child process"
-    MOVED_ON = "reached a line where it had not waited before"
+    MOVED_ON = "did something that it had not done before"
 
 
 # These count whichever thread does them; the rest, only in one that does the unit's work.
@@ -99,16 +101,26 @@ def relayed_pipes(blocked: Blocked | None) -> set[str]:
     return {name for name in blocked.reads if name.startswith("pipe:")} if blocked else set()
 
 
+def _only_slept(nap: ProcessSample, faults: int, seconds: float) -> bool:
+    """Whether `sleep` alone explains the page faults of a shell's finished children."""
+    try:
+        naps = math.ceil(seconds / parse_duration(nap.argv[-1]))
+    except (ValueError, IndexError, ZeroDivisionError):
+        naps = 1
+    return not nap.faults or faults <= 1.8 * nap.faults * naps
+
+
 def children_activity(
-    before: ProcessSample, after: ProcessSample, seconds: float, *, naps: bool
+    before: ProcessSample, after: ProcessSample, seconds: float, nap: ProcessSample | None
 ) -> set[Activity]:
     """Children too short-lived to be sampled show only in their parent's totals.
 
-    A shell that `naps` runs `sleep` in a loop, and polls unless its children leave output.
+    A shell with a `nap`, a `sleep` of its own, is polling unless it also runs or prints something.
     """
     used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
     if used >= CHILDREN_COMPUTE_SHARE:
         return {Activity.COMPUTE}
-    is_polling = naps and used < COMPUTE_SHARE * 2 and after.written_bytes == before.written_bytes
-    reaped = after.children_faults != before.children_faults
-    return {Activity.CHILDREN} if reaped and not is_polling else set()
+    faults = after.children_faults - before.children_faults
+    is_silent = used < COMPUTE_SHARE * 2 and after.written_bytes == before.written_bytes
+    is_polling = nap is not None and is_silent and _only_slept(nap, faults, seconds)
+    return {Activity.CHILDREN} if faults and not is_polling else set()

@@ -85,23 +85,23 @@ _COLLECTIVES = (
 # The first row that matches wins, so specific rows come before general ones.
 # fmt: off
 NATIVE_ROWS = (
-    Row("nccl-id", Kind.STORE, "the store for the NCCL unique id", r"broadcastUniqueNCCLID|c10d::nccl2::.*[uU]niqueI[dD]"),
+    Row("nccl-id", Kind.STORE, "the store for the NCCL unique id", r"(?:broadcast|allgather)UniqueNCCLID|nccl2::NCCLBootstrap::exchangeUniqueId"),
     Row("store-host", Kind.STORE, "the TCPStore rendezvous", r"c10d::TCPStore::waitForWorkers", restless=True),
     Row("store-connect", Kind.STORE, "the TCPStore rendezvous", r"c10d::detail::Socket::connect|c10d::TCPStore::TCPStore", restless=True),
     Row("file-store", Kind.STORE, "FileStore.{1}", r"c10d::FileStore::(get|wait)", restless=True),
     Row("gloo-connect", Kind.STORE, "gloo's connection setup", r"gloo::.*connectFullMesh|gloo::transport::tcp::Pair::(?:connect|waitUntilConnected)"),
     Row("tcp-store", Kind.STORE, "TCPStore.{1}", r"c10d::TCPStore::(get|wait|multiGet|queuePop|barrier)\b"),
     Row("store", Kind.STORE, "a c10d store", r"c10d::(?:TCPStore::doWait|(?:Hash|Prefix)Store::(?:get|wait))"),
-    Row("nccl-setup", Kind.COLLECTIVE, "NCCL communicator setup", r"^(?:p?ncclCommInitRank|p?ncclCommSplit|bootstrapInit)|c10d::NCCLComm::(?:create|split)", restless=True),
-    Row("nccl-wait", Kind.DEVICE, "an NCCL operation", r"WorkNCCL::(?:wait|synchronize)|^p?nccl(?:GroupEnd|CommDestroy|CommFinalize|CommAbort)", restless=True),
-    Row("device-sync", Kind.DEVICE, "{0}", r"^(?:cuda|cu|hip)(?:Stream|Device|Event|Ctx)Synchronize|^(?:cuda|hip)(?:Memcpy(?:Async|WithStream)?|Free)\b|^cuMemcpyDtoH|^hsa_signal_wait\w*", restless=True),
-    Row("torch-device-sync", Kind.DEVICE, "a GPU synchronisation", r"c10::(?:cuda|hip)::(?:device_synchronize|memcpy_and_sync|stream_synchronize)|at::native::_local_scalar_dense_cuda", restless=True),
+    Row("nccl-setup", Kind.COLLECTIVE, "NCCL communicator setup", r"^p?ncclComm(?:Init(?:Rank|All|ChildComm)|Split|Shrink|Grow|WindowRegister)|^p?ncclDevCommCreate|^bootstrap(?:Init|Split)|c10d::NCCLComm::(?:create|split|shrink|waitReady)|nccl2::(?:NCCLBootstrap::createNcclComm|waitForNcclChildComm)", restless=True),
+    Row("nccl-wait", Kind.DEVICE, "an NCCL operation", r"WorkNCCL::(?:wait|synchronize)|^p?nccl(?:GroupEnd|Comm(?:Destroy|Finalize|Abort|Revoke|Suspend|Resume))|c10d::NCCLComm::(?:finalize|destroy|abort)|ProcessGroupNCCL::(?:groupEnd|waitFor(?:PendingWorks|FutureOrTimeout|NcclOperation)|shutdown|finalize|abort)|nccl2::waitForNcclCompletion|AutoNcclGroup::~", restless=True),
+    Row("device-sync", Kind.DEVICE, "{0}", r"^(?:cuda|cu|hip)(?:Stream|Device|Event|Ctx)Synchronize|^(?:cuda|hip)(?:Memcpy\w*|Free(?:Host)?\b)|^cuMemcpyDtoH|^hsa_signal_wait\w*", restless=True),
+    Row("torch-device-sync", Kind.DEVICE, "a GPU synchronisation", r"c10::(?:cuda|hip)::(?:device_synchronize|(?:CUDA|HIP)(?:Stream|Event)::synchronize)|(?:CUDA|HIP)GuardImpl::synchronize(?:Device|Stream|Event)|at::native::_local_scalar_dense_cuda", restless=True),
     Row("ddp-backward", Kind.COLLECTIVE, "DDP's backward all_reduce", r"c10d::Reducer::(?:finalize_backward|all_reduce_local_used_map)"),
     Row("gloo-recv", Kind.TRANSFER, "recv", r"ProcessGroupGloo::RecvWork::wait"),
     Row("gloo-send", Kind.TRANSFER, "send", r"ProcessGroupGloo::SendWork::wait"),
     Row("gloo-shutdown", Kind.COLLECTIVE, "destroy_process_group", r"ProcessGroupGloo::~ProcessGroupGloo"),
     Row("ddp-setup", Kind.COLLECTIVE, "DDP's {1}", r"c10d::(?:Reducer::)?(broadcast_coalesced|verify_params_across_processes|sync_bucket_indices)"),
-    Row("work", Kind.COLLECTIVE, "a collective", r"c10d::Work::wait|ProcessGroupGloo::(?:AsyncWork::wait|monitoredBarrier)|c10d::wait_tensor|c10::ivalue::Future::wait"),
+    Row("work", Kind.COLLECTIVE, "a collective", r"c10d::Work::wait|ProcessGroupGloo::monitoredBarrier|c10d::wait_tensor|c10::ivalue::Future::wait|PythonFutureWrapper::wait"),
 )
 PYTHON_ROWS = (
     Row("debugpy", Kind.DEBUGGER, "a debugger", r"_?do_wait_suspend", r"pydevd"),
@@ -127,6 +127,7 @@ PYTHON_ROWS = (
     Row("idle-tracker", Kind.IDLE, "its owner's exit", r"main", r"(?:multiprocess(?:ing)?|loky/backend)/(?:resource|semaphore)_tracker"),
     Row("idle-manager", Kind.IDLE, "its next request", r"serve_forever", r"multiprocess(?:ing)?/managers"),
     Row("xdist", Kind.WORKERS, "xdist's scheduler", r"loop_once", r"xdist/dsession", calling=r"get"),
+    Row("xdist-exit", Kind.WORKERS, "xdist's shutdown", r"terminate", r"execnet/multi"),
     Row("forked", Kind.CHILD, "its forked test", r"forked_run_report", r"pytest_forked/__init__"),
     Row("loader", Kind.POOL, "a DataLoader", r"_try_get_data", r"torch/utils/data/dataloader"),
     Row("joblib", Kind.POOL, "joblib.Parallel", r"_?retrieve", r"joblib/parallel"),
@@ -138,7 +139,7 @@ PYTHON_ROWS = (
     Row("process-join", Kind.CHILD, "Process.join", r"join", r"multiprocess(?:ing)?/process"),
     Row("subprocess-wait", Kind.CHILD, "Popen.wait", r"_wait", r"subprocess"),
     Row("process-queue", Kind.PIPE, "a multiprocessing queue", r"get", r"multiprocess(?:ing)?/queues", calling=r"recv_bytes|poll"),
-    Row("process-lock", Kind.SHARED_LOCK, "a multiprocessing lock or event", r"__enter__|wait|put|get", r"multiprocess(?:ing)?/(?:synchronize|queues)"),
+    Row("process-event", Kind.SHARED_LOCK, "a multiprocessing event or queue", r"wait|put|get", r"multiprocess(?:ing)?/(?:synchronize|queues)"),
     Row("future", Kind.FUTURE, "a future", r"result|exception|wait|as_completed", r"concurrent/futures/_base"),
     Row("executor-shutdown", Kind.FUTURE, "an executor's shutdown", r"shutdown", r"concurrent/futures/(?:thread|process)"),
     Row("queue-join", Kind.JOIN, "Queue.join", r"join", r"queue"),
@@ -160,7 +161,8 @@ HOUSEKEEPING_THREADS = re.compile(
 )
 HOUSEKEEPING_FRAMES = re.compile(
     r"execnet/gateway_base\.py:_thread_receiver|/pool\.py:_handle_(?:workers|results)"
-    r"|tqdm/_monitor\.py:|pytest_timeout\.py:|/wandb/|/sentry_sdk/|/tensorboard/"
+    r"|tqdm/_monitor\.py:|pytest_(?:timeout|rerunfailures)\.py:"
+    r"|/wandb/|/sentry_sdk/|/tensorboard/"
     r"|/elastic/(?:timer|rendezvous/utils\.py|multiprocessing/tail_log\.py)|/pydevd"
     r"|common_distributed\.py:_event_listener|/compile_worker/|_inductor/async_compile\.py:run"
 )

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from hangwatch.judge import threads
+from hangwatch.judge.activity import Activity
+from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.excuses import is_napping, polls_in_vain
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.progress import Meter, Progress
-from hangwatch.judge.records import NEVER, ProcessHistory, alike_key
+from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.waits import POLLING_SECONDS, could_be_native_wait
 from hangwatch.observe.model import Request
@@ -76,19 +78,34 @@ def _natives(scene: Scene, processes: list[ProcessHistory], stall_timeout: float
     return set(chosen.values())
 
 
+def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory, now: float) -> bool:
+    blocked, row = thread.sample.blocked, thread.python_match and thread.python_match[0]
+    if blocked is None or blocked.timeout is None or blocked.timeout > POLLING_SECONDS * 1.2:
+        return False
+    is_listening = (
+        blocked.call == "poll"
+        and not thread.native_match
+        and (not row or row.kind is Kind.EVENT_LOOP)
+    )
+    is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
+    is_settled = polls_in_vain(process, thread, now) and not thread.traces[-1].sent
+    is_open = not is_settled and not could_be_native_wait(process, thread)
+    return is_looping and is_open and (is_listening or is_napping(thread))
+
+
 def _traces(scene: Scene, processes: list[ProcessHistory], since: float) -> set[tuple[int, int]]:
     found = []
     for process in processes:
         if process.sample.traced or process.stack_error or scene.is_idle(process):
             continue
-        for thread in threads.deciding_threads(scene, process):
-            blocked = thread.sample.blocked
-            wakes_soon = blocked and (blocked.timeout or 0) <= POLLING_SECONDS * 1.2
-            is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
-            if is_napping(thread) and wakes_soon and is_looping and thread.traced_at < since:
-                is_settled = polls_in_vain(process, thread, scene.now) is not None
-                if not is_settled and not could_be_native_wait(process, thread):
-                    found.append((process.pid, thread.sample.tid))
+        candidates = threads.deciding_threads(scene, process)
+        if scene.kind(process) in (Kind.EVENT, Kind.QUEUE):
+            # Any thread that writes may be the one that it waits for, or only a logger.
+            writers = (t for t in scene.helpers(process) if Activity.WRITE in t.last)
+            candidates += [t for t in writers if t.deeds or not t.traces]
+        for thread in candidates:
+            if thread.traced_at < since and _is_worth_tracing(process, thread, scene.now):
+                found.append((process.pid, thread.sample.tid))
     return set(found[:MAX_TRACES])
 
 

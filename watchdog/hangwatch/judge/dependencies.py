@@ -8,6 +8,7 @@ from hangwatch.judge.progress import Meter, Progress
 from hangwatch.judge.records import ProcessHistory
 
 _SAME_FIXTURE_SECONDS = 5.0
+_VAGUE_WAITS = (Kind.POLL, Kind.SLEEP, Kind.EVENT_LOOP)
 _EXCLUSIVE_WAITS = (Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.PIPE)
 
 
@@ -42,6 +43,18 @@ def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
     ]
 
 
+def _shared_services(graph: Graph) -> list[ProcessHistory]:
+    """A test that polls may wait for what the controller or a daemonising fixture started."""
+    history, roles = graph.scene.history, graph.scene.pytest_roles
+    is_vague = any(node.wait and node.wait.kind in _VAGUE_WAITS for node in graph.end_nodes)
+    if graph.unit.kind != "test" or not is_vague:
+        return []
+    controllers = (p for p in history.ancestors(graph.unit.roots[0]) if p.pid in roles)
+    started = [child for parent in controllers for child in history.children(parent)]
+    started += [p for p in history.live() if not history.parent(p) and p.pid != history.root]
+    return history.subtree(p for p in started if p.pid not in roles and not p.sample.outside)
+
+
 def _depends_on_the_whole_job(graph: Graph) -> bool:
     """Ranks may be a server that is idle until another part of the job calls."""
     if graph.unit.kind == "group":
@@ -63,6 +76,7 @@ def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]
         rest = (p for p in history.live() if p.pid not in meter.by_process)
         yield from ((process, True) for process in rest if not process.sample.outside)
     yield from ((member, True) for member in history.subtree(_fixture_builders(graph)))
+    yield from ((process, False) for process in _shared_services(graph))
     suppliers = filter(None, map(history.processes.get, _suppliers(graph)))
     yield from ((member, True) for member in history.subtree(suppliers))
 
@@ -72,4 +86,13 @@ def progress_of(meter: Meter, graph: Graph) -> Progress:
     for process, in_front in _awaited(meter, graph):
         if process.pid not in meter.in_front:
             total.add(meter.of_process(process, in_front=in_front))
+    for node in graph.end_nodes:
+        # Somebody is writing the file that it polls, whether or not we can see who.
+        is_polling = node.wait is not None and node.wait.kind is Kind.POLL
+        file = (
+            node.process.resources.get(node.wait.path or "") if node.wait and is_polling else None
+        )
+        if file and file.age is not None:
+            changed_at = node.process.surveyed_at - file.age
+            total.add(Progress(changed_at, changed_at, changed_at))
     return total

@@ -134,7 +134,8 @@ class Excuses:
             return _NONE, unsettled if is_napping(thread) else _NONE
         is_lock = wait is not None and wait.kind in (Kind.FILE_LOCK, Kind.LOCK_FILE)
         is_failing = not all(probe.succeeded for probe in probes)
-        only_complains = is_failing and any(trace.says_it_waits for trace in thread.traces)
+        complaints = [line for trace in thread.traces for line in trace.complaints]
+        only_complains = is_failing and len(complaints) > len(set(complaints)) == 1
         if (is_lock or only_complains) and not any(trace.writes_more for trace in thread.traces):
             kinds.add(Activity.WRITE)
         return (Excuse(frozenset(kinds), thread.loop.since),) * 2

@@ -34,10 +34,19 @@ class Node:
 
 
 class Graph:
-    """`working` are processes known to be at work, whose passing waits mean nothing."""
+    """`working` are processes known to be at work, whose passing waits mean nothing.
 
-    def __init__(self, scene: Scene, unit: Unit, working: Collection[int] = ()) -> None:
-        self.scene, self.unit, self._working = scene, unit, working
+    `focus` is one that has missed its own deadline, whatever its parent happens to wait for.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        unit: Unit,
+        working: Collection[int] = (),
+        focus: ProcessHistory | None = None,
+    ) -> None:
+        self.scene, self.unit, self._working, self._focus = scene, unit, working, focus
         self._own: dict[int, Node] = {}
 
     def _own_node(self, process: ProcessHistory) -> Node:
@@ -55,7 +64,7 @@ class Graph:
             link = Linker(self.scene, process).link(thread, wait) if wait and is_plain else Link()
             nodes.append(Node(process, thread, wait, link, [Target(pid) for pid in link.pids]))
         node = max(nodes, key=_telling, default=Node(process))
-        if self.scene.kind(process) is Kind.EXIT and node.cause in (None, "lock-wait"):
+        if threads.is_exiting(self.scene, process) and node.cause in (None, "lock-wait"):
             node.link.cause = "exit-blocked"
         return node
 
@@ -93,11 +102,8 @@ class Graph:
             for rank in group.live
             if (wait := self._own_node(rank).wait) and wait.kind in COMMUNICATION
         ]
-        return (
-            waiting
-            or [root for root in self.unit.roots if not self.scene.is_idle(root)]
-            or self.unit.roots
-        )
+        roots = [self._focus] if self._focus else self.unit.roots
+        return waiting or [root for root in roots if not self.scene.is_idle(root)] or roots
 
     def _explore(self, starts: list[ProcessHistory]) -> dict[int, Node]:
         between_ranks = {pid: t for result in self.ranks for pid, t in result.targets.items()}

@@ -121,7 +121,6 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
         (r for r in live if not r.sample.outside), key=lambda r: r.sample.start, default=live[0]
     )
     group = Group(launcher_of(history, first), members, {r.pid: claims[r.pid] for r in members})
-    absent = [number for number in range(group.world_size or 0) if number not in taken]
     blank = [rank for rank in members if claims[rank.pid].rank is None]
     parents = {rank.sample.parent: history.parent(rank) for rank in live}
     siblings = [
@@ -134,6 +133,9 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
     ]
     # A replacement that a pool started for a dead rank has never been one.
     siblings = [s for s in siblings if not s.alive] or [s for s in siblings if not _is_idle(s)]
+    # With no world size, the numbers still run from 0 to one less than the count.
+    size = group.world_size or (len(members) + len(siblings) if taken else 0)
+    absent = [number for number in range(size) if number not in taken]
     if len(absent) == 1 and len(last := blank or siblings) == 1:
         known = claims.get(last[0].pid, Claim(None, None, world_size=group.world_size))
         group.claims[last[0].pid] = replace(known, rank=absent[0], source="the only number left")
@@ -141,7 +143,8 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
         group.ranks.sort(key=lambda rank: group.claims[rank.pid].rank or 0)
     elif len(absent) > len(blank) or group.world_size is None:
         group.unnumbered = siblings
-        group.missing = absent if len(absent) > len(blank) + len(siblings) else []
+        is_short = group.world_size and len(absent) > len(blank) + len(siblings)
+        group.missing = absent if is_short else []
     return group
 
 

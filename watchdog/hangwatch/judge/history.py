@@ -6,7 +6,7 @@ Times are on the job's clock, which stands still while the job or hangwatch is s
 from collections.abc import Iterable, Iterator
 
 from hangwatch.judge import catalogue
-from hangwatch.judge.activity import Activity
+from hangwatch.judge.activity import BULK_BYTES, Activity
 from hangwatch.judge.records import (
     ProcessHistory,
     Sighting,
@@ -21,10 +21,13 @@ from hangwatch.observe.model import (
     Snapshot,
     Stack,
     ThreadStack,
+    Trace,
 )
 
 MAX_REMEMBERED_EXITS = 256
 MAX_REMEMBERED_PLACES = 1024
+_DISTINCT_DEEDS = 3
+_WAKEUP_BYTES = 32
 
 
 class History:
@@ -80,7 +83,7 @@ class History:
         self._sampled_at, self.root, self.stdin = snapshot.time, snapshot.root, snapshot.stdin
         samples = {sample.pid: sample for sample in snapshot.processes}
         root = samples.get(snapshot.root)
-        self.suspended = root is not None and (root.state == "T" or root.frozen)
+        self.suspended = root is not None and _is_suspended(root, len(samples))
         before = self.now
         self.now += 1e-6 if self.suspended else min(seconds, self._longest_step)
         self._record_exits(snapshot, samples)
@@ -131,17 +134,35 @@ class History:
                 thread.disturbed = True
         for trace in look.traces:
             if trace.pid in live and (traced := live[trace.pid].threads.get(trace.tid)):
-                traced.traces = [*traced.traces[-1:], trace]
-                traced.traced_at, traced.disturbed = self.now, True
+                self._add_trace(live[trace.pid], traced, trace)
         for pid in live.keys() & request.survey:
             live[pid].surveyed_at = self.now
             live[pid].resources = {r.name: r for r in look.resources if r.pid == pid}
             live[pid].recorder = next((r for r in look.recorders if r.pid == pid), None)
 
+    def _add_trace(self, process: ProcessHistory, thread: ThreadHistory, trace: Trace) -> None:
+        """Counters miss paced work on files and sockets. A loop that does new things is at work."""
+
+        def is_new(deeds: tuple[int, ...]) -> bool:
+            if thread.traces:
+                return not thread.deeds.issuperset(deeds)
+            return len(set(deeds)) == len(deeds) >= _DISTINCT_DEEDS
+
+        if is_new(trace.changed):
+            process.milestone = self.now
+        is_stream = trace.socket_bytes > (BULK_BYTES if trace.sent else _WAKEUP_BYTES)
+        if is_stream or is_new(trace.sent):
+            thread.last[Activity.MOVED_ON] = self.now
+        if len(thread.deeds) > MAX_REMEMBERED_PLACES:
+            thread.deeds.clear()
+        thread.deeds.update(trace.changed, trace.sent)
+        thread.traces = [*thread.traces[-1:], trace]
+        thread.traced_at, thread.disturbed = self.now, True
+
     def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:
         if stack.error and process.main and process.main.stack and not process.has_moved:
             return
-        process.stack_error = stack.error
+        process.stack_error, process.sets_alarm = stack.error, stack.sets_alarm
         stacks = {thread.tid: thread for thread in stack.threads}
         for tid, thread in process.threads.items():
             is_continuous = self.now - process.looked_at <= self._longest_gap
@@ -152,6 +173,14 @@ class History:
             process.numbers = process.main.stack.numbers
 
     def _place(self, thread: ThreadHistory, stack: ThreadStack | None, is_continuous: bool) -> None:
+        # A pool's thread with other locals has taken another task.
+        if (
+            stack
+            and thread.stack
+            and stack.digest != thread.stack.digest
+            and stack.daemon is not None
+        ):
+            thread.last[Activity.MOVED_ON] = thread.woke_at
         thread.stack = stack
         frames = thread.frames
         thread.python_match = catalogue.match_python(frames)
@@ -188,3 +217,9 @@ class History:
                 thread = other.main
                 if thread and not thread.native and alike_key(thread) == alike_key(source):
                     thread.native, thread.native_match = source.native, source.native_match
+
+
+def _is_suspended(root: ProcessSample, job_size: int) -> bool:
+    """One that has stopped itself, with nobody around to wake it, is stuck instead."""
+    did_it = any(thread.blocked and thread.blocked.call == "own-signal" for thread in root.threads)
+    return root.frozen or (root.state == "T" and not (did_it and job_size == 1))

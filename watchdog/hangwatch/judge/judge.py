@@ -104,7 +104,8 @@ class _Hearing:
         self.graph: Graph | None = None
         self.guests: set[int] = set()
         if self.overdue or now - self.progress.doubted_at >= self.suspicion:
-            self.graph = Graph(scene, unit, self._working() if self.overdue else ())
+            late = self.overdue.process if self.overdue else None
+            self.graph = Graph(scene, unit, self._working() if late else (), focus=late)
             self.guests = dependencies.guests(self.graph)
             outside = dependencies.progress_of(meter, self.graph)
             # Guests come and go with the wait, but the work that they did still counts.

@@ -36,6 +36,8 @@ def _started_by_test(graph: Graph, test: ProcessHistory) -> list[ProcessHistory]
     above = {test.pid, *(ancestor.pid for ancestor in history.ancestors(test))}
 
     def is_new(process: ProcessHistory) -> bool:
+        if test.is_in_setup:
+            return False  # It may be a session fixture's, which later tests need.
         inherited = process.sample.variables.get("PYTEST_CURRENT_TEST")
         return inherited == stage if inherited and stage else process.first_seen >= test.stage_since
 
@@ -55,6 +57,8 @@ def _test_stages(graph: Graph) -> list[Stage]:
     whole = Stage(
         _pids([test, *own, *(s for s in strays if s is not runner and s.pid != scene.history.root)])
     )
+    # An idle worker may hold its pool's queue lock, for which the pool's cleanup then waits.
+    own = [process for process in own if not scene.is_idle(process)]
     state = pytest_state(test)
     if state and state.interrupt_signal and scene.kind(test) is not Kind.STOPPED:
         return [Stage(_pids(own), state.interrupt_signal, test.pid), whole]

@@ -79,7 +79,7 @@ class Linker:
             case Kind.FILE_LOCK | Kind.LOCK_FILE:
                 return self.file_lock(wait)
             case Kind.SHARED_LOCK:
-                return self.shared_lock()
+                return self.shared_lock(wait)
             case Kind.LOCK | Kind.JOIN | Kind.FUTURE:
                 return self.thread_lock(thread, wait)
             case Kind.POLL | Kind.SLEEP if wait.reads:
@@ -189,7 +189,7 @@ class Linker:
         is_recent = lock.age is not None and lock.age < self.scene.now + _UNWATCHED_START_SECONDS
         return Link(cause="stale-lock", anyone=is_recent)
 
-    def shared_lock(self) -> Link:
+    def shared_lock(self, wait: Wait) -> Link:
         parent = self.history.parent(self.process)
         if parent and is_forkserver(parent):
             parent = self.history.parent(parent)
@@ -203,7 +203,11 @@ class Linker:
             for p in family
             if p.alive and p.sample.python and self.scene.kind(p) not in waiting
         ]
-        return Link(self.casualties(family) or self.others(set(stuck)), "lock-wait")
+        # With nobody else to hold them, those that wait for plain locks hold each other's.
+        waits = {p.pid: self.scene.wait(p) for p in family if p.alive}
+        rivals = {pid for pid, w in waits.items() if w and (w.kind, w.row) == (wait.kind, None)}
+        holders = set(stuck) or (rivals if wait.row is None else set())
+        return Link(self.casualties(family) or self.others(holders), "lock-wait")
 
     def thread_lock(self, thread: ThreadHistory, wait: Wait) -> Link:
         is_in_cycle = bool(threads.awaited(self.scene, self.process, thread))

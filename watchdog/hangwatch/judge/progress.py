@@ -12,6 +12,8 @@ from hangwatch.judge.scene import Scene, pytest_state
 from hangwatch.judge.units import Unit
 from hangwatch.judge.waits import is_on_terminal
 
+# xdist gives its workers 10 s to exit, and then kills them itself.
+_XDIST_EXIT_SECONDS = 30.0
 _EVERYTHING = HEAVY | LIGHT
 # A process in one of these waits is not waiting for its children.
 _SELF_CONTAINED = COMMUNICATION | {
@@ -81,8 +83,11 @@ class Meter:
         return result
 
     def _is_held(self, process: ProcessHistory) -> bool:
-        """By a debugger that a person can be using."""
-        if (state := pytest_state(process)) and state.stands_down:
+        """By the freezer, by xdist while it ends its workers, or by a debugger in use."""
+        main, wait = process.main, self.scene.wait(process)
+        if wait and wait.row == "xdist-exit" and main and main.line:
+            return self.now - main.line.since < _XDIST_EXIT_SECONDS
+        if process.sample.frozen or ((state := pytest_state(process)) and state.stands_down):
             return True
         known = (t for t in process.threads.values() if t.stack or t is process.main)
         waits = filter(None, (self.scene.thread_wait(process, thread) for thread in known))

@@ -47,6 +47,7 @@ class ThreadHistory:
     native: ThreadStack | None = None
     native_match: tuple[Row, str] | None = None
     traces: list[Trace] = field(default_factory=list)
+    deeds: set[int] = field(default_factory=set)
     traced_at: float = NEVER
     disturbed: bool = False
 
@@ -87,6 +88,7 @@ class ProcessHistory:
     beat_at: float = NEVER
     sections: dict[int, float] = field(default_factory=dict)
     joined_group: bool = False
+    sets_alarm: bool = False
     numbers: tuple[Number, ...] = ()
     stack_error: str | None = None
     looked_at: float = NEVER

@@ -34,7 +34,8 @@ class Step:
         users = Counter(pipe for sample in inside for pipe in sample.pipes)
         self.inner_pipes = {pipe for pipe, count in users.items() if count > 1} - {snapshot.stdin}
         recent = (p.sample for p in known if p.exited_at > before - 1)
-        self.napping = {s.parent for s in (*inside, *recent) if s.name == "sleep"}
+        naps = sorted((s for s in (*inside, *recent) if s.name == "sleep"), key=lambda s: s.faults)
+        self.napping = {nap.parent: nap for nap in naps}
 
     def begin(
         self, process: ProcessHistory, parent: ProcessHistory | None, *, is_newborn: bool
@@ -72,9 +73,7 @@ class Step:
         # Threads that came or went between the two samples.
         if unexplained_ns >= max(0.2 * self.seconds * 1e9, 50e6):
             process.milestone = self.now
-        done = activity.children_activity(
-            old, sample, self.seconds, naps=sample.pid in self.napping
-        )
+        done = activity.children_activity(old, sample, self.seconds, self.napping.get(sample.pid))
         if (received := sample.net_bytes - old.net_bytes) > 0:
             done.add(Activity.NETWORK)
             if activity.is_bulk(received, 0, self.seconds):

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Cause
 from hangwatch.judge import threads
-from hangwatch.judge.advice import ADVICE as ADVICE
 from hangwatch.judge.catalogue import COMMUNICATION, Kind
 from hangwatch.judge.graph import Graph, Node
 from hangwatch.judge.rank_waits import Target
@@ -29,6 +28,7 @@ def _short_command(process: ProcessHistory) -> str:
     words = process.command.split()
     if "-c" in words[:4] or not words:
         return process.sample.name
+    words = [word for word in words if not word.startswith("-")] or words
     return shorten(" ".join(map(os.path.basename, words[:2])), 40)
 
 
@@ -117,6 +117,8 @@ def _state(graph: Graph, node: Node) -> str:
         return _death(node.process)
     if node.wait is None:
         return f"is running{_location(node.thread)}"
+    if node.wait.kind is Kind.IDLE:
+        return "has left its task, by returning or raising, and is idle in its pool"
     if node.wait.kind is Kind.STOPPED:
         return f"is stopped by a signal{_location(node.thread)}"
     holds = any(

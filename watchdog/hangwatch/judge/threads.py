@@ -90,3 +90,10 @@ def no_thread_is_left(scene: Scene, process: ProcessHistory) -> bool:
         if thread.stack and wait.kind not in _IN_PROCESS:
             return False
     return True
+
+
+def is_exiting(scene: Scene, process: ProcessHistory) -> bool:
+    """An exit handler runs with no module below it on the stack."""
+    frames = process.main.frames if process.main else ()
+    is_handler = bool(frames) and not process.sample.forked and frames[-1].user
+    return scene.kind(process) is Kind.EXIT or (is_handler and frames[-1].function != "<module>")

@@ -13,6 +13,7 @@ from hangwatch.judge.rank_waits import Target
 from hangwatch.settings import OnStall
 
 LONGEST_INNOCENT_SLEEP = 3600.0
+_SHELLS = ("sh", "bash", "zsh")
 # These poll for ever by design, and will not end anybody's wait.
 _SUPERVISION = (Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE)
 
@@ -98,7 +99,10 @@ class Verdict:
         involved = {p.pid: p for p in self.graph.unit.live}
         involved |= {pid: node.process for pid, node in self.graph.nodes.items()}
         for process in (p for p in involved.values() if p.alive and not scene.is_idle(p)):
-            if process.sample.catches_alarm and process.sample.python:
+            # Shells catch every fatal signal, alarm or not.
+            if process.sets_alarm or (
+                process.sample.catches_alarm and process.sample.name not in _SHELLS
+            ):
                 limits.append(None)
             for thread in filter(None, (process.main, *scene.helpers(process))):
                 wait = scene.thread_wait(process, thread)

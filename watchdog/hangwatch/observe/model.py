@@ -9,9 +9,10 @@ from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
 Call = Literal[
     "futex", "read", "write", "poll", "sleep", "wait", "flock", "accept", "connect", "open",
-    "pause", "other",
+    "pause", "own-signal", "other",
 ]  # fmt: skip
 Futex = Literal["private", "mutex", "shared"]
+ProbeKind = Literal["path", "lock", "address", "child"]
 Library = Literal["torch", "gpu"]
 
 
@@ -78,6 +79,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     threads: tuple[ThreadSample, ...] = ()
     cpu_ns: int = 0
+    faults: int = 0
     children_cpu_ns: int = 0
     children_faults: int = 0
     major_faults: int = 0
@@ -140,16 +142,19 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
 
 
 class Stack(Observation, frozen=True, kw_only=True):
+    """`sets_alarm` says that its source does: /proc does not show a pending alarm."""
+
     pid: int
     native: bool = False
     threads: tuple[ThreadStack, ...] = ()
+    sets_alarm: bool = False
     error: str | None = None
 
 
 class Probe(Observation, frozen=True, kw_only=True):
     """Something that a polling thread tried: a path, a lock, an address or a child's exit."""
 
-    kind: Literal["path", "lock", "address", "child"]
+    kind: ProbeKind
     target: str
     succeeded: bool
     count: int = 1
@@ -158,7 +163,8 @@ class Probe(Observation, frozen=True, kw_only=True):
 class Trace(Observation, frozen=True, kw_only=True):
     """A few turns of a thread's polling loop. `streamed_bytes` came from files already open.
 
-    Of its output, only whether it speaks of waiting and whether there is any other is kept.
+    Only checksums are kept of the data `sent`, the paths `changed`, and `complaints`, which are
+    lines that speak of waiting. `writes_more` is for any other output.
     """
 
     pid: int
@@ -166,7 +172,9 @@ class Trace(Observation, frozen=True, kw_only=True):
     probes: tuple[Probe, ...] = ()
     socket_bytes: int = 0
     streamed_bytes: int = 0
-    says_it_waits: bool = False
+    sent: tuple[int, ...] = ()
+    changed: tuple[int, ...] = ()
+    complaints: tuple[int, ...] = ()
     writes_more: bool = False
 
 

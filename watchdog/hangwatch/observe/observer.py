@@ -85,7 +85,7 @@ class Observer:
                         if (name, value) != (TEST_VARIABLE, self.origin.outer_test)
                     },
                     outside=pid not in self.lineage.members,
-                    frozen=pid == self.lineage.root.pid and procfs.is_frozen(pid),
+                    frozen=procfs.is_frozen(pid) if pid == self.lineage.root.pid else sample.frozen,
                     gpus=gpus().get(pid, ()) if "gpu" in sample.libraries else (),
                 )
             )

@@ -1,15 +1,16 @@
 """What a thread that sleeps in a loop keeps trying."""
 
+import contextlib
 import errno
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 import msgspec
 
 import hangwatch
-from hangwatch.observe.model import Probe, Trace
+from hangwatch.observe.model import Probe, ProbeKind, Trace
 from hangwatch.observe.tools import run_tool
 
 TRACE_SECONDS = 1.5
@@ -21,45 +22,42 @@ from hangwatch.observe.tracer import main
 main()
 """
 
-_decode_call = msgspec.json.Decoder(
-    tuple[
-        Literal["path", "lock", "address", "child", "transfer", "read", "write", "waiting"],
-        str,
-        int,
-    ]
-).decode
+_PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
+
+_decode_fact = msgspec.json.Decoder(tuple[str, str, int]).decode
 
 
 def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
-    calls = []
+    facts: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
     for line in output.splitlines():
-        try:
-            calls.append(_decode_call(line))
-        except (msgspec.MsgspecError, UnicodeDecodeError):
-            continue
-    moved = sum(max(result, 0) for kind, _, result in calls if kind == "transfer")
+        with contextlib.suppress(msgspec.MsgspecError, UnicodeDecodeError):
+            kind, target, result = _decode_fact(line)
+            facts[kind].append((target, result))
+
+    def digests(kind: str) -> tuple[int, ...]:
+        return tuple(int(text) for text, result in facts[kind] if result >= 0 and text.isdecimal())
+
+    moved = sum(max(size, 0) for _, size in facts["sent"] + facts["received"])
     tries = Counter(
         # A connection that is still in progress has worked only if bytes followed.
         (kind, target, result >= 0 or (result == -errno.EINPROGRESS and moved > 0))
-        for kind, target, result in calls
-        if kind == "path" or kind == "lock" or kind == "address" or kind == "child"
+        for kind in _PROBES
+        for target, result in facts[kind]
     )
-    opened = {target for kind, target, _ in calls if kind == "path"}
-    streamed = sum(
-        max(n, 0) for kind, target, n in calls if kind == "read" and target not in opened
-    )
-    probes = (
-        Probe(kind=kind, target=target, succeeded=succeeded, count=count)
-        for (kind, target, succeeded), count in tries.most_common(MAX_PROBES)
-    )
+    opened = {target for target, _ in facts["path"]}
     return Trace(
         pid=pid,
         tid=tid,
-        probes=tuple(probes),
+        probes=tuple(
+            Probe(kind=kind, target=target, succeeded=succeeded, count=count)
+            for (kind, target, succeeded), count in tries.most_common(MAX_PROBES)
+        ),
         socket_bytes=moved,
-        streamed_bytes=streamed,
-        says_it_waits=any(kind == "waiting" for kind, _, _ in calls),
-        writes_more=any(kind == "write" for kind, _, _ in calls),
+        streamed_bytes=sum(max(size, 0) for file, size in facts["read"] if file not in opened),
+        sent=digests("sent"),
+        changed=digests("changed"),
+        complaints=digests("waiting"),
+        writes_more=bool(facts["write"]),
     )
 
 

@@ -112,6 +112,8 @@ class ProcessReader:
             threads=threads,
             cpu_ns=procfs.cpu_ns(self.pid) or 0,
             children_cpu_ns=stat.children_cpu_ns,
+            faults=stat.faults,
+            frozen=stat.state != "R" and procfs.is_frozen(self.pid),
             children_faults=stat.children_faults,
             major_faults=stat.major_faults,
             written_bytes=procfs.number(procfs.read(f"/proc/{self.pid}/io"), b"wchar"),
@@ -163,7 +165,7 @@ class ProcessReader:
             read_calls=procfs.number(io, b"syscr"),
             written_bytes=procfs.number(io, b"wchar"),
             write_calls=procfs.number(io, b"syscw"),
-            blocked=read_blocked(self.pid, tid, memory) if state in "SD" else None,
+            blocked=read_blocked(self.pid, tid, memory) if state in "SDT" else None,
         )
 
     def _count_traffic(self, descriptors: dict[int, str], tcp: TcpCounters) -> int:

@@ -24,6 +24,7 @@ class Stat(NamedTuple):
     group: int
     session: int
     forked: bool
+    faults: int
     children_faults: int
     major_faults: int
     children_cpu_ns: int
@@ -93,6 +94,7 @@ def parse_stat(data: bytes) -> Stat | None:
             group=int(fields[2]),
             session=int(fields[3]),
             forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+            faults=int(fields[7]),
             children_faults=int(fields[8]),
             major_faults=int(fields[9]),
             children_cpu_ns=(int(fields[13]) + int(fields[14])) * TICK_NS,

@@ -1,4 +1,4 @@
-"""Whether one thread's code may be what another waits for, going by the names in their source.
+"""What only a job's source tells, such as whether one thread may be what another waits for.
 
 A worker that will set the main thread's event and a background logger look alike from outside.
 """
@@ -9,6 +9,8 @@ from collections.abc import Sequence
 _RECEIVER = re.compile(rb"(\w+)\.(?:wait|wait_for|get|acquire|is_set|empty|qsize|done)\(")
 _FLAG = re.compile(rb"^\s*while (?:not )?(?:len\()?(?:\w+\.)*(?!True\b)(\w+)\s*[:<>=!)\[]")
 _DEFINITION = re.compile(rb"\s*(?:async )?def ")
+_ONLY_LOOKS = re.compile(rb"\w+\.(?:qsize|empty|is_set|wait)\(")
+_ALARM = re.compile(rb"alarm\(|setitimer\(|dump_traceback_later\(")
 _REACH = 200
 _ANY_THREAD = b"is_alive"
 
@@ -50,6 +52,10 @@ def function_mentions(lines: Sequence[bytes], number: int, names: set[bytes]) ->
         line = lines[index][:500]
         if index >= number and line.strip() and _indent(line) <= _indent(lines[start]):
             break
-        if names.intersection(re.findall(rb"\w+", line)):
+        if names.intersection(re.findall(rb"\w+", _ONLY_LOOKS.sub(b"", line))):
             return True
     return False
+
+
+def sets_alarm(lines: Sequence[bytes]) -> bool:
+    return _ALARM.search(b"\n".join(lines)) is not None

@@ -154,7 +154,7 @@ class _Reader:
         for frame, original in zip(frames, kept, strict=True):
             for local in original.locals or ():
                 text = local.repr or ""
-                if frame.user:
+                if frame.user or local.name == "work_item":  # An executor's present task.
                     digest = zlib.crc32(text.encode(), digest)
                 if _is_wanted(local, frame) and re.fullmatch(r"\d{1,6}", text, re.ASCII):
                     function = frame.function.rpartition(".")[2]
@@ -188,9 +188,10 @@ def parse_dump(process: ProcessSample, output: bytes, native: bool) -> Stack:
     # py-spy lists the newest thread first.
     raw = raw[::-1][:MAX_THREADS]
     with Memory(process.pid) as memory:
-        threads = map(_Reader(process, memory, raw).thread, raw)
-        ordered = sorted(threads, key=lambda thread: thread.tid != process.pid)
-    return Stack(pid=process.pid, native=native, threads=tuple(ordered))
+        reader = _Reader(process, memory, raw)
+        ordered = sorted(map(reader.thread, raw), key=lambda thread: thread.tid != process.pid)
+    sets_alarm = any(map(source_hints.sets_alarm, reader.sources.values()))
+    return Stack(pid=process.pid, native=native, threads=tuple(ordered), sets_alarm=sets_alarm)
 
 
 def _failure(code: int, errors: bytes) -> str:

@@ -14,12 +14,21 @@ from hangwatch.observe.model import Resource
 _PID_IN_LOCK_FILE = re.compile(rb"\s*(\d{1,7})\b")
 
 
+class _Network:
+    """One namespace's TCP sockets. 64 ranks have thousands, so they are indexed."""
+
+    def __init__(self, pid: int) -> None:
+        self.sockets = sockets.tcp_sockets(pid)
+        self.by_ends = {(s.local, s.remote): name for name, s in self.sockets.items()}
+        self.listeners = [(name, s.local[1]) for name, s in self.sockets.items() if s.listening]
+
+
 class Survey:
     """One pass over every descriptor on the machine, made when it is first needed."""
 
     def __init__(self, pids: Iterable[int]) -> None:
         self._pids = [pid for pid in pids if pid != os.getpid()]
-        self._tcp = functools.cache(sockets.tcp_sockets)
+        self._networks: dict[str | None, _Network] = {}
 
     @functools.cached_property
     def _holders(self) -> dict[str, list[tuple[int, int]]]:
@@ -32,6 +41,11 @@ class Survey:
     @functools.cached_property
     def _unix(self) -> dict[str, sockets.UnixSocket]:
         return sockets.unix_sockets()
+
+    def _network(self, pid: int) -> _Network:
+        if (namespace := procfs.link(f"/proc/{pid}/ns/net")) not in self._networks:
+            self._networks[namespace] = _Network(pid)
+        return self._networks[namespace]
 
     def _owners(self, names: Iterable[str | None]) -> tuple[int, ...]:
         return tuple(
@@ -65,8 +79,7 @@ class Survey:
         )
 
     def _socket(self, pid: int, name: str) -> Resource:
-        table = self._tcp(pid)
-        if tcp := table.get(name):
+        if tcp := self._network(pid).sockets.get(name):
             if tcp.listening:
                 address = sockets.format_endpoint(tcp.local)
                 return Resource(pid=pid, name=name, address=address, listening=True)
@@ -87,14 +100,12 @@ class Survey:
     def _connection(
         self, pid: int, name: str, remote: sockets.Endpoint, local: sockets.Endpoint | None
     ) -> Resource:
-        table = self._tcp(pid)
-        peers = self._owners(n for n, s in table.items() if (s.local, s.remote) == (remote, local))
+        network = self._network(pid)
+        peers = self._owners([network.by_ends.get((remote, local))] if local else [])
         is_here = ipaddress.ip_address(remote[0]).is_loopback or (local or [b""])[0] == remote[0]
         if is_here and not peers:
             # Nobody has accepted the connection yet.
-            peers = self._owners(
-                n for n, s in table.items() if s.listening and s.local[1] == remote[1]
-            )
+            peers = self._owners(n for n, port in network.listeners if port == remote[1])
         return Resource(
             pid=pid,
             name=name,

@@ -15,7 +15,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "openat": (257, 56), "mkdirat": (258, 34), "newfstatat": (262, 79), "linkat": (265, 37),
     "symlinkat": (266, 36), "faccessat": (269, 48), "pselect6": (270, 72), "ppoll": (271, 73),
     "splice": (275, 76), "epoll_pwait": (281, 22), "accept4": (288, 242), "statx": (332, 291),
-    "faccessat2": (439, 439), "epoll_pwait2": (441, 441),
+    "msync": (26, 227), "kill": (62, 129), "rename": (82, None), "rmdir": (84, None),
+    "unlink": (87, None), "tgkill": (234, 131), "unlinkat": (263, 35), "renameat": (264, 38),
+    "renameat2": (316, 276), "faccessat2": (439, 439), "epoll_pwait2": (441, 441),
 }  # fmt: skip
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 

@@ -15,6 +15,8 @@ from hangwatch.observe.model import Blocked, Call, Futex
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
 
 MAX_POLLED = 256
+# gloo has one socket for each peer in such a set, which is read at every sample.
+MAX_EPOLLED = 16
 _READS = {"read", "readv", "pread64", "recvfrom", "recvmsg", "splice"}
 _WRITES = {"write", "writev", "pwrite64", "sendto", "sendmsg", "sendfile"}
 _BLOCKING_LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
@@ -59,6 +61,9 @@ class _Decoder:
             timeout=millis / 1000 if millis >= 0 else None,
         )
 
+    def inner_pid(self) -> int:
+        return procfs.number(procfs.read(f"/proc/{self.pid}/status"), b"NSpid", -1)
+
     def futex(self) -> Blocked:
         _, operation, expected, timeout = self.arguments[:4]
         is_relative = operation & 127 == _FUTEX_WAIT
@@ -92,7 +97,7 @@ class _Decoder:
     def epoll(self, name: str) -> Blocked:
         info = procfs.read(f"/proc/{self.pid}/fdinfo/{self.arguments[0]}", 1 << 15)
         rows = [line.split() for line in info.splitlines() if line.startswith(b"tfd:")]
-        entries = [(int(row[1]), int(row[3], 16)) for row in rows if len(row) > 4]
+        entries = [(int(row[1]), int(row[3], 16)) for row in rows[:MAX_EPOLLED] if len(row) > 4]
         reads = [fd for fd, events in entries if events & select.EPOLLIN]
         writes = [fd for fd, events in entries if events & select.EPOLLOUT]
         if name == "epoll_pwait2":
@@ -128,6 +133,8 @@ class _Decoder:
             case "open" | "openat":
                 path = self.memory.string(first if name == "open" else second, 1024)
                 return Blocked(call="open", path=procfs.decode(path))
+            case "kill" | "tgkill" if first == self.inner_pid():
+                return Blocked(call="own-signal")
             case "pause" | "rt_sigsuspend":
                 return Blocked(call="pause")
             case "rt_sigtimedwait":

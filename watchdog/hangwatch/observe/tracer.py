@@ -2,7 +2,7 @@
 
 A polled path or port is in no open descriptor, so nothing else shows it. This runs as a process
 of its own because the kernel frees the thread at once however that process ends. It prints one
-line of JSON for each call: its kind, what it was aimed at and its result.
+line of JSON for each fact: its kind, what it was aimed at and its result.
 """
 
 import ctypes
@@ -13,6 +13,7 @@ import signal
 import socket
 import struct
 import sys
+import zlib
 
 from hangwatch.observe import procfs
 from hangwatch.observe.memory import Memory
@@ -29,8 +30,18 @@ _PATH_ARGUMENT = {
     "symlinkat": 2, "linkat": 3,
 }  # fmt: skip
 _WAITING = re.compile(rb"(?i)waiting|retry|trying|not (?:yet|ready|acquired)|attempt")
+_COUNTERS = re.compile(
+    rb"(?i)[\d-]*[ T]?\d+:\d+:[\d.,]+|\d{9,}[.\d]*|(?:attempt|retry) #?\d+"
+    rb"|[\d.]+ ?(?:m?s|secs?|seconds)\b"
+)
+_CHANGING = {
+    "mkdir": 0, "mkdirat": 1, "rename": 1, "renameat": 3, "renameat2": 3, "unlink": 0,
+    "unlinkat": 1, "rmdir": 0,
+}  # fmt: skip
 _POLLED_LOCK_COMMANDS = (6, 37)  # F_SETLK, F_OFD_SETLK
 _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6", "epoll_wait")
+
+Fact = tuple[str, str | None]
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
@@ -46,31 +57,52 @@ def _address(raw: bytes) -> str | None:
     return procfs.decode(raw[2:].strip(b"\0")) if family == socket.AF_UNIX else None
 
 
-def _describe(tid: int, memory: Memory, name: str, arguments: list[int]) -> tuple[str, str | None]:
-    if name in _PATH_ARGUMENT:
-        path = procfs.decode(memory.string(arguments[_PATH_ARGUMENT[name]], 1024))
-        folder = procfs.link(f"/proc/{tid}/cwd") or "/"
-        return "path", os.path.normpath(os.path.join(folder, path)) if path else None
-    if name == "flock" or (name == "fcntl" and arguments[1] in _POLLED_LOCK_COMMANDS):
-        return "lock", procfs.link(f"/proc/{tid}/fd/{arguments[0]}")
-    if name in ("wait4", "waitid"):
-        return "child", str(ctypes.c_int32(arguments[name == "waitid"]).value)
-    if name == "connect":
-        return "address", _address(memory.read(arguments[1], min(arguments[2], 110)))
+def _digest(data: bytes) -> str:
+    """What a job sends or prints may be secret, and only its sameness matters."""
+    return str(zlib.crc32(data))
+
+
+def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+    position = (_PATH_ARGUMENT | _CHANGING)[name]
+    if not (given := procfs.decode(memory.string(arguments[position], 1024))):
+        return []
+    path = os.path.normpath(os.path.join(procfs.link(f"/proc/{tid}/cwd") or "/", given))
+    creates = name.startswith("open") and arguments[position + 1] & os.O_CREAT
+    facts: list[Fact] = [("path", path)] if name in _PATH_ARGUMENT else []
+    return [*facts, ("changed", _digest(path.encode()))] if creates or name in _CHANGING else facts
+
+
+def _transfer_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+    target = procfs.link(f"/proc/{tid}/fd/{arguments[0]}") or ""
+    if name in ("recvfrom", "recvmsg", "read"):
+        return [("received" if target.startswith("socket:") else "read", target)]
+    data = b"" if name == "sendmsg" else memory.read(arguments[1], min(arguments[2], 1024))
+    if target.startswith("socket:"):
+        return [("sent", _digest(data))]
+    if _WAITING.search(data):
+        return [("waiting", _digest(_COUNTERS.sub(b"", data)))]
+    return [("write", target)] if data.strip() else []
+
+
+def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+    if name in _PATH_ARGUMENT or name in _CHANGING:
+        return _path_facts(tid, memory, name, arguments)
     if name in ("sendto", "recvfrom", "sendmsg", "recvmsg", "read", "write"):
-        target = procfs.link(f"/proc/{tid}/fd/{arguments[0]}") or ""
-        if target.startswith("socket:"):
-            return "transfer", target
-        if name == "write":
-            text = memory.read(arguments[1], min(arguments[2], 300))
-            return "waiting" if not text.strip() or _WAITING.search(text) else "write", target
-        return "read", target if name == "read" else None
-    return name, None
+        return _transfer_facts(tid, memory, name, arguments)
+    if name == "flock" or (name == "fcntl" and arguments[1] in _POLLED_LOCK_COMMANDS):
+        return [("lock", procfs.link(f"/proc/{tid}/fd/{arguments[0]}"))]
+    if name in ("wait4", "waitid"):
+        return [("child", str(ctypes.c_int32(arguments[name == "waitid"]).value))]
+    if name == "connect":
+        return [("address", _address(memory.read(arguments[1], min(arguments[2], 110))))]
+    # What is flushed from a mapping cannot be seen, so it is taken for new.
+    return [("changed", _digest(os.urandom(4)))] if name == "msync" else []
 
 
 def _trace(tid: int, memory: Memory) -> None:
     info = ctypes.create_string_buffer(88)
-    kind, target, calls, sleeps = "", None, 0, 0
+    facts: list[Fact] = []
+    calls = sleeps = 0
     while calls < MAX_CALLS and sleeps < MAX_SLEEPS:
         # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
         event = os.waitid(os.P_PID, tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | _WAIT_ALL)
@@ -82,11 +114,13 @@ def _trace(tid: int, memory: Memory) -> None:
                 return
             if info.raw[0] == _ENTRY:
                 number, *arguments = struct.unpack_from("7Q", info.raw, 24)
-                kind, target = _describe(tid, memory, SYSCALL_NAMES.get(number, ""), arguments)
-                calls, sleeps = calls + 1, sleeps + (kind in _SLEEPS)
-            elif info.raw[0] == _EXIT and target:
+                name = SYSCALL_NAMES.get(number, "")
+                facts = _facts(tid, memory, name, arguments)
+                calls, sleeps = calls + 1, sleeps + (name in _SLEEPS)
+            elif info.raw[0] == _EXIT:
                 result = struct.unpack_from("q", info.raw, 24)[0]
-                print(json.dumps([kind, target, result]), flush=True)
+                for kind, target in facts:
+                    print(json.dumps([kind, target, result]), flush=True)
         elif not is_event:
             forwarded = stop
         elif stop != signal.SIGTRAP:

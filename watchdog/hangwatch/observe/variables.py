@@ -4,7 +4,7 @@
 pytest sets PYTEST_CURRENT_TEST later, so the live table is read from memory where possible.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 
 from hangwatch.observe import procfs
 from hangwatch.observe.mappings import read_mappings
@@ -22,19 +22,19 @@ MAX_ENTRY_BYTES = 2048
 _MAX_BLOCK_BYTES = 1 << 20
 
 
-def _select(entries: Iterable[bytes], names: Collection[str]) -> dict[str, str]:
+def _select(entries: Iterable[bytes], names: Container[str]) -> dict[str, str]:
     pairs = (procfs.decode(entry[:MAX_ENTRY_BYTES]).partition("=") for entry in entries)
     return {name: value for name, _, value in pairs if name in names}
 
 
-def variables_at_exec(pid: int, names: Collection[str] = NAMES) -> dict[str, str]:
+def variables_at_exec(pid: int, names: Container[str] = NAMES) -> dict[str, str]:
     return _select(procfs.read(f"/proc/{pid}/environ", _MAX_BLOCK_BYTES).split(b"\0"), names)
 
 
 class LiveVariables:
     """Reads one process's table again and again; an entry seen before costs nothing."""
 
-    def __init__(self, names: Collection[str] = NAMES) -> None:
+    def __init__(self, names: Container[str] = NAMES) -> None:
         self._names = names
         self._table: tuple[int, ...] = ()
         self._wanted: list[int] = []
@@ -56,7 +56,7 @@ class LiveVariables:
         return _select((entries[at] for at in self._wanted), self._names)
 
 
-def current_variables(pid: int, names: Collection[str] = NAMES) -> dict[str, str]:
+def current_variables(pid: int, names: Container[str] = NAMES) -> dict[str, str]:
     """For a single look at any process."""
     address = read_mappings(pid, "", any_program=True).environ_address
     with Memory(pid) as memory:

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from hangwatch.incident.model import Action, Incident
 from hangwatch.judge.describe import describe_stall
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.plan import Stage, plan
-from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.verdict import Decision, Verdict
 from hangwatch.observe import procfs
 from hangwatch.observe.observer import Observer
@@ -27,6 +28,10 @@ BUSY_RESPONSE_SECONDS = 10.0
 LEAST_TEARDOWN_SECONDS = 30.0
 # A stall that begins this soon after an ending, among its survivors, is the same hang.
 AFTERMATH_SECONDS = 3.0
+MAX_INTERRUPTS = 4
+# A process that is being killed looks busy for a moment.
+RECOVERY_SECONDS = 1.0
+_REMEMBERED_CASES = 16
 
 Key = tuple[object, ...]
 
@@ -39,6 +44,11 @@ class _Trial:
     stage: object
     attempt: object
     interrupt: int | None
+    places: list[object]
+
+
+def _place(process: ProcessHistory) -> object:
+    return process.main.shape if process.main else None
 
 
 @dataclass
@@ -52,6 +62,8 @@ class Case:
     stages: list[Stage] = field(default_factory=list)
     trial: _Trial | None = None
     acted_at: float | None = None
+    cleared_at: float | None = None
+    test_threads: list[ThreadHistory] = field(default_factory=list)
 
 
 class Cases:
@@ -63,6 +75,7 @@ class Cases:
         self._observer, self._reporter = observer, reporter
         self._open: dict[Key, Case] = {}
         self._last_ended: list[Case] = []
+        self._last_recovered: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
     @property
     def is_busy(self) -> bool:
@@ -77,19 +90,17 @@ class Cases:
 
     def describe(self, verdict: Verdict, base: Incident) -> Incident:
         scene, unit = verdict.graph.scene, verdict.graph.unit
-        printing = [scene.test_process(unit.roots[0]), *unit.live] if unit.kind == "test" else []
-        printing = [
-            p
-            for p in printing
-            if p is printing[0]
-            or p.pid in scene.claims
-            or (p.pid in verdict.graph.nodes and p not in unit.roots)
-        ]
-        return msgspec.structs.replace(
+        printing = []
+        if unit.kind == "test":
+            involved = scene.claims.keys() | verdict.graph.nodes.keys()
+            others = (p for p in unit.live if p.pid in involved and p not in unit.roots)
+            printing = [scene.test_process(unit.roots[0]), *others]
+        incident = msgspec.structs.replace(
             describe_stall(verdict, base),
             workers=context.workers(scene, self._observer),
             output_tail=context.output_tail(printing),
         )
+        return context.without_secret_values(incident)
 
     def open(self, verdict: Verdict, decision: Decision) -> Case:
         blank = context.blank_incident("stall", self._observer.origin.job)
@@ -123,6 +134,12 @@ class Cases:
                 )
                 self._open[earlier.key] = earlier
                 self._decide(earlier, decision, is_news=False)
+        elif case is None and (relapsed := self._relapse_of(verdict)):
+            self._last_recovered.remove(relapsed)
+            relapsed.verdict, relapsed.cleared_at = verdict, None
+            relapsed.incident = self.describe(verdict, relapsed.incident)
+            self._open[relapsed.key] = relapsed
+            self._decide(relapsed, decision, is_news=decision.end)
         elif case is None:
             self.open(verdict, decision)
         elif case.acted_at is None and decision.end:
@@ -135,6 +152,21 @@ class Cases:
     def is_open(self, verdict: Verdict) -> bool:
         return verdict.graph.unit.key in self._open
 
+    def _relapse_of(self, verdict: Verdict) -> Case | None:
+        """It only stirred, and is stuck again where it was."""
+        now = (
+            self.describe(verdict, self._last_recovered[0].incident)
+            if self._last_recovered
+            else None
+        )
+        for case in self._last_recovered:
+            was = case.incident
+            is_same = now and (was.cause, was.culprits) == (now.cause, now.culprits)
+            is_prompt = verdict.quiet_since <= (case.cleared_at or 0) + AFTERMATH_SECONDS
+            if case.key == verdict.graph.unit.key and is_same and is_prompt:
+                return case
+        return None
+
     def _aftermath_of(self, verdict: Verdict) -> Case | None:
         """A pool whose ranks we ended, say, goes on waiting for their results."""
         unit = verdict.graph.unit
@@ -145,7 +177,10 @@ class Cases:
             blames_the_ended = any(target.pid in signalled for target in verdict.culprits)
             is_same_work = unit.key == case.key or unit.kind == "job"
             was_involved = any(root is process for root in unit.roots for process in case.involved)
-            if is_same_work and was_involved and (is_prompt or blames_the_ended):
+            # An interrupted test's threads stay stuck, and keep its pytest from exiting.
+            threads = {node.thread for node in verdict.graph.end_nodes if node.cause}
+            is_its_thread = unit.kind == "session" and not threads.isdisjoint(case.test_threads)
+            if is_its_thread or (is_same_work and was_involved and (is_prompt or blames_the_ended)):
                 return case
         return None
 
@@ -170,7 +205,8 @@ class Cases:
             # A test may have reset the handler since it began, and SIGINT would then kill pytest.
             is_safe = stage.interrupt and procfs.catches(process.pid, stage.interrupt)
             number = stage.interrupt if is_safe and process.pid not in ender.kept() else None
-            case.trial = _Trial(process, process.stage, process.attempt, number)
+            case.trial = _Trial(process, process.stage, process.attempt, number, [_place(process)])
+            case.test_threads = graph.scene.helpers(process)
             if number:
                 kill.send(kill.Victim(process.pid, process.sample.start), number)
         # A whole job takes along what has slipped out of its tree.
@@ -190,7 +226,7 @@ class Cases:
 
     def _close(self, case: Case) -> None:
         del self._open[case.key]
-        self._last_ended = [*self._last_ended[-15:], case]
+        self._last_ended = [*self._last_ended[1 - _REMEMBERED_CASES :], case]
         has_worked = any(a.outcome in ("exited", "interrupted") for a in case.incident.actions)
         is_all_kept = bool(case.incident.actions) and all(
             a.outcome == "kept" for a in case.incident.actions
@@ -238,7 +274,13 @@ class Cases:
                 timeout, LEAST_TEARDOWN_SECONDS
             )
             is_deaf = quiet >= timeout or is_late
-        if is_deaf:
+        # It took the interrupt, and is now stuck in a `finally` or a fixture's teardown.
+        is_stuck_anew = _place(process) not in trial.places and len(trial.places) < MAX_INTERRUPTS
+        if is_deaf and is_stuck_anew and trial.interrupt == signal.SIGURG:
+            trial.places.append(_place(process))
+            kill.send(kill.Victim(process.pid, process.sample.start), trial.interrupt)
+            case.acted_at = now
+        elif is_deaf:
             self._end_trial(case, trial, has_moved=False)
 
     def _has_recovered(self, case: Case, assessment: Assessment) -> bool:
@@ -247,25 +289,29 @@ class Cases:
             is_cleared = has_worked or case.verdict.overdue is not None
             return is_cleared and case.key not in assessment.overdue
         # The unit is gone: by going on, or because somebody killed it.
-        watched = {
-            *case.verdict.graph.unit.roots,
-            *(n.process for n in case.verdict.graph.nodes.values()),
-        }
+        unit, nodes = case.verdict.graph.unit, case.verdict.graph.nodes.values()
+        watched = [*unit.roots, *(node.process for node in nodes if unit.kind == "group")]
         codes = [p.exit.code for p in watched if p.exit and p in case.involved]
         return all(code is None or 0 <= code < 128 for code in codes)
 
     def follow(self, assessment: Assessment) -> None:
         if assessment.scene.history.suspended:
             return
+        now = assessment.scene.now
         for case in list(self._open.values()):
+            is_gone = case.key not in assessment.progress
             if case.trial:
                 self._follow_trial(case, case.trial, assessment)
-            elif self._has_recovered(case, assessment):
-                del self._open[case.key]
+            elif not self._has_recovered(case, assessment):
+                case.cleared_at = None
+                if is_gone:
+                    del self._open[case.key]
+            elif is_gone or now - (case.cleared_at or now) >= RECOVERY_SECONDS:
+                self._last_recovered.append(self._open.pop(case.key))
                 self._write(case, status="recovered")
                 self._reporter.conclude(case.incident)
-            elif case.key not in assessment.progress:
-                del self._open[case.key]
+            else:
+                case.cleared_at = case.cleared_at or now
 
     def settle_cancelled(self, actions: list[Action]) -> None:
         """Hangs that were only reported have now ended with the job."""

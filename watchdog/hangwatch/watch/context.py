@@ -2,19 +2,23 @@
 
 import os
 
+from msgspec.structs import replace
+
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, Job, Kind, Worker
-from hangwatch.incident.secrets import mask_text
+from hangwatch.incident.secrets import SecretNames, mask_text, value_masker
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene, pytest_state
 from hangwatch.observe import jobfiles, procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.observer import Observer
+from hangwatch.observe.variables import current_variables
 
 RECENT_TESTS = 5
 MAX_WORKERS = 256
 OUTPUT_TAIL_BYTES = 8192
 _OUTPUT_FILES = 8
+_PROCESSES_ASKED = 16
 
 
 def blank_incident(kind: Kind, job: Job | None) -> Incident:
@@ -72,3 +76,22 @@ def output_tail(processes: list[ProcessHistory]) -> str | None:
 
 def as_done(decision: str | None) -> str | None:
     return decision and decision.replace("ending: ", "ended: ", 1)
+
+
+def without_secret_values(incident: Incident) -> Incident:
+    """A job may print the value of one of its secret variables, or pass it as a bare argument."""
+    pids = [os.getpid(), *(process.pid for process in incident.processes[:_PROCESSES_ASKED])]
+    values = {value for pid in pids for value in current_variables(pid, SecretNames()).values()}
+    hide = value_masker(values)
+    processes = (
+        replace(p, command=hide(p.command), last_error=p.last_error and hide(p.last_error))
+        for p in incident.processes
+    )
+    return replace(
+        incident,
+        summary=hide(incident.summary),
+        evidence=tuple(map(hide, incident.evidence)),
+        output_tail=incident.output_tail and hide(incident.output_tail),
+        job=incident.job and replace(incident.job, command=hide(incident.job.command)),
+        processes=tuple(processes),
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hangwatch.incident.model import Action
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
+from hangwatch.observe import procfs
 from hangwatch.observe.access import stack_obstacle
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin, describe_job
@@ -104,7 +105,10 @@ class Supervisor:
             reporter.warn(f"stacks will not be readable: {obstacle}")
         self._settings, self._reporter = settings, reporter
         self._child = child = Child(command, environment, mask)
-        origin = describe_job(child.pid, tuple(command), os.getpid(), os.environ)
+        # Bytes that are not UTF-8 have become surrogates, which JSON cannot hold.
+        argv = tuple(procfs.decode(os.fsencode(word)) for word in command)
+        variables = {procfs.decode(k): procfs.decode(v) for k, v in environment.items()}
+        origin = describe_job(child.pid, argv, os.getpid(), variables)
         children.let_go_of_standard_streams()
         self._thread = _WatchingThread(child, origin, settings, reporter, ledger)
         self._cancelled_at: float | None = None

@@ -32,10 +32,12 @@ def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHist
     while True:
         judge.learn(observer.snapshot())
         left = [process for process in judge.history.live() if not process.sample.outside]
-        if hurried or not orphan_reasons(Scene(judge.history)):
+        if all(map(is_infrastructure, left)):
+            limit = SETTLING_SECONDS if hurried else TRACKER_SECONDS
+        elif hurried or not orphan_reasons(Scene(judge.history)):
             limit = _LEAST_SETTLING_SECONDS
         else:
-            limit = TRACKER_SECONDS if all(map(is_infrastructure, left)) else SETTLING_SECONDS
+            limit = SETTLING_SECONDS
         if not left or time.monotonic() - started >= limit:
             return left
         time.sleep(0.03)
@@ -104,6 +106,7 @@ def sweep(
         leftovers=others,
         notes=tuple(notes),
     )
+    incident = context.without_secret_values(incident)
     reporter.announce(incident, reporter.record(incident))
     if not will_end:
         return []

@@ -23,6 +23,8 @@ from hangwatch.watch.sweep import sweep
 
 INTERVAL = 1.0
 SHORT_INTERVAL = 0.25
+RELAXED_INTERVAL = 2.0
+_LONG_TIMEOUT = 60.0
 # A rank can crash within a second or two of its start, and must have been seen by then.
 NEWCOMER_SECONDS = 2.0
 _MAX_LOOKS_PER_STEP = 4
@@ -128,7 +130,11 @@ class Watcher:
             self.settings.heartbeat_timeout,
             self.settings.test_timeout,
         )
-        return min(INTERVAL, max(min(filter(None, limits)) / 10, SHORT_INTERVAL))
+        shortest = min(filter(None, limits))
+        is_well = all(at == history.now for at in self.assessment.progress.values())
+        if is_well and shortest >= _LONG_TIMEOUT:
+            return RELAXED_INTERVAL
+        return min(INTERVAL, max(shortest / 10, SHORT_INTERVAL))
 
     def witness_cancellation(self, reason: str, seconds: float) -> None:
         """Record each quiet unit before it is disturbed, looking for at most `seconds`."""

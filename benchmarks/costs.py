@@ -1,0 +1,128 @@
+"""What watching costs, each beside its baseline: python -m benchmarks.costs [NAME ...]"""
+
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from hangwatch.observe.tools import py_spy_path
+from tests.support import HANGWATCH, Sandbox, wait_for
+
+RUN = (HANGWATCH, "run", "--")
+COMPUTES = """
+    import hashlib, time
+    block, start = bytes(1 << 20), time.perf_counter()
+    for _ in range(8000):
+        hashlib.sha256(block).digest()
+    print(time.perf_counter() - start)
+"""
+RANKS = """
+    import multiprocessing, socket, threading, time
+    import torch, torch.distributed as dist
+
+    def main(rank, world, port):
+        dist.init_process_group("gloo", f"tcp://127.0.0.1:{{port}}", rank=rank, world_size=world)
+        {}
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    for rank in range({world}):
+        multiprocessing.get_context("fork").Process(target=main, args=(rank, {world}, port)).start()
+"""
+REDUCES = """tensor, start = torch.ones(1 << 18), time.perf_counter()
+        for _ in range(6000):
+            dist.all_reduce(tensor.zero_())
+        rank or print(time.perf_counter() - start)"""
+WAITS = """open(f"ready-{rank}", "w").write("x")
+        store = dist.distributed_c10d._get_default_store()
+        store.get("key") if rank else threading.Event().wait()"""
+
+
+def wall_time(box, *command):
+    start = time.perf_counter()
+    assert box.run(*command).returncode == 0
+    return time.perf_counter() - start
+
+
+def side_by_side(rounds, baseline, watched):
+    """The two in turn, so that a change in the machine's speed falls on both."""
+    pairs = [(baseline(), watched()) for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+
+
+def slowdown(box, source):
+    job = (sys.executable, box.write("job.py", source))
+    plain, watched = side_by_side(
+        5, lambda: float(box.run(*job).stdout), lambda: float(box.run(*RUN, *job).stdout)
+    )
+    return f"{plain:.2f} s unwatched, {watched:.2f} s watched: {watched / plain - 1:+.1%}"
+
+
+def computing(box):
+    return slowdown(box, COMPUTES)
+
+
+def all_reduce(box):
+    return slowdown(box, RANKS.format(REDUCES, world=2))
+
+
+def start_up(box):
+    plain, watched = side_by_side(
+        20,
+        lambda: wall_time(box, sys.executable, "-c", "pass"),
+        lambda: wall_time(box, *RUN, "true"),
+    )
+    return f"python -c pass {plain * 1e3:.0f} ms, run -- true {watched * 1e3:.0f} ms"
+
+
+def output(box):
+    """The job times itself, so that `start_up` is not counted again."""
+    source = """
+        import sys, time
+        block, start = b"x" * 99 + b"\\n", time.perf_counter()
+        with open(1, "wb") as out:
+            for _ in range(10_000_000):
+                out.write(block)
+        print(time.perf_counter() - start, file=sys.stderr)
+    """
+    job = (sys.executable, box.write("job.py", source))
+    piped = ("sh", "-c", '"$@" | cat >/dev/null', "-")
+    plain, watched = side_by_side(
+        5,
+        lambda: float(box.run(*piped, *job).stderr),
+        lambda: float(box.run(*piped, *RUN, *job).stderr),
+    )
+    return f"1 GB in {plain:.2f} s unwatched, {watched:.2f} s watched: {watched / plain - 1:+.1%}"
+
+
+def stuck_ranks(box):
+    """All of `attach`'s time counts but the stall timeout itself."""
+    job = box.start(sys.executable, box.write("job.py", RANKS.format(WAITS, world=64)))
+    for rank in range(64):
+        box.await_file(f"ready-{rank}")
+    start = time.perf_counter()
+    attach = box.start(HANGWATCH, "attach", job.pid, "--stall-timeout", "5")
+    [incident] = wait_for(box.incidents)
+    ours = time.perf_counter() - start - 5
+    attach.kill()
+    assert [culprit["rank"] for culprit in incident["culprits"]] == [0], incident["summary"]
+    assert not any(process["unreadable"] for process in incident["processes"])
+    start = time.perf_counter()
+    for rank in psutil.Process(job.pid).children():
+        dump = [py_spy_path(), "dump", "--native", "--pid", str(rank.pid)]
+        subprocess.run(dump, stdout=subprocess.DEVNULL, check=True)
+    theirs = time.perf_counter() - start
+    return f"py-spy on each in turn {theirs:.1f} s, verdict {ours:.1f} s: {theirs / ours:.0f} times"
+
+
+BENCHMARKS = {f.__name__: f for f in (start_up, computing, all_reduce, output, stuck_ranks)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as path, contextlib.closing(Sandbox(Path(path))) as box:
+            print(f"{name:12} {BENCHMARKS[name](box)}", flush=True)
