@@ -6,5 +6,7 @@ import marks
 
 CASE = {"finished": 1}
 
-subprocess.run(["bash", "-c", "for i in $(seq 12); do mkdir d$i; touch d$i/f; sleep 1; done"])
+subprocess.run(
+    ["bash", "-c", "for i in $(seq 12); do mkdir d$i; touch d$i/f; sleep 1; done"], check=True
+)
 marks.finished()

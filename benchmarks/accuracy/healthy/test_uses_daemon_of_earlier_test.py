@@ -22,7 +22,7 @@ open("answer", "w")
 
 @pytest.fixture(scope="session")
 def daemon():
-    subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, SERVER])
+    subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, SERVER], check=True)
 
 
 def test_first(daemon):

@@ -15,7 +15,8 @@ subprocess.run(
         "sh",
         "-c",
         "sleep .3; for i in $(seq 24); do head -c 100000 /dev/zero >> blob; sleep .5; done",
-    ]
+    ],
+    check=True,
 )
 while not os.path.exists("blob") or os.path.getsize("blob") < 2400000:
     time.sleep(0.2)
