@@ -69,6 +69,24 @@ def watchdog(rank):
         ("/usr/bin/ld: cannot find -laio", "extension-build"),
         ("E   Failed: hangwatch: store-wait: rank 1 has waited 2m", "store-wait"),
         ("E   Failed: hangwatch: no-progress: pytest has waited 2m", "process-timeout"),
+        ("The job running on runner a has exceeded the maximum execution time", "process-timeout"),
+        ("##[error]The action 'Run tests' has timed out after 30 minutes.", "process-timeout"),
+        ("The job running on agent a ran longer than the maximum time of 60", "process-timeout"),
+        ("Build timed out (after 30 minutes). Marking the build as aborted.", "process-timeout"),
+        ("Cancelling nested steps due to timeout", "process-timeout"),
+        ("Too long with no output (exceeded 10m0s)", "process-timeout"),
+        ("Out of memory: Killed process 123 (python)", "out-of-memory"),
+        ("Memory cgroup out of memory: Killed process 123 (python)", "out-of-memory"),
+        ("      Reason:       OOMKilled", "out-of-memory"),
+        ("NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.", "gpu-error"),
+        ("c++: fatal error: Killed signal terminated program cc1plus", "extension-build"),
+        ("a.cpp:(.text+0x1): undefined reference to `f'", "extension-build"),
+        ("gcc: error trying to exec 'cc1plus': execvp: No such file", "extension-build"),
+        ("error: command '/usr/bin/g++-12' failed with exit code 1", "extension-build"),
+        ("job.sh: line 1:  4242 Killed                  pytest -v", "exception"),
+        ("job.sh: line 1:  4242 Segmentation fault      pytest -v", "exception"),
+        ("job.sh: line 1:  4242 Segmentation fault      (core dumped) pytest -v", "exception"),
+        ("E       KeyError", "exception"),
         ("Worker 1 hung.", "process-timeout"),
         ("!!! _pytest.outcomes.Exit: Test hanged, exiting !!!!!!", "process-timeout"),
         ("Timeout (0:05:00)!", "process-timeout"),
@@ -104,6 +122,23 @@ def test_a_message_has_its_category(line, category):
 )
 def test_a_mention_is_no_error(line):
     assert triage(line + "\n")["findings"] == []
+
+
+@pytest.mark.parametrize("depth", [1, 300])
+@pytest.mark.parametrize(
+    ("last", "category"),
+    [
+        ("torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError", "store-wait"),
+        ("ValueError", "exception"),
+        ("AssertionError", "assertion"),
+        ("_queue.Empty", "exception"),
+    ],
+)
+def test_a_traceback_of_any_depth_may_end_without_a_message(last, category, depth):
+    frames = '  File "/opt/venv/lib/python3.11/site-packages/a.py", line 1, in f\n    f()\n' * depth
+    (finding,) = triage(f"Traceback (most recent call last):\n{frames}{last}\n")["findings"]
+    assert (finding["category"], finding["count"]) == (category, 1)
+    assert last.endswith(finding["message"])
 
 
 def test_timeouts_follow_from_one_ranks_error_however_many_they_are():

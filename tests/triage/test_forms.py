@@ -34,6 +34,7 @@ FORMS = {
     "torchrun tee": prefixed("[default0]:"),
     "srun": prefixed(" 3: "),
     "mpirun": prefixed("[1,3]<stderr>:"),
+    "docker compose": prefixed("trainer-1  | "),
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "cr": lambda log: log.replace("\n", "\r"),
     "bom": lambda log: log.encode("utf-8-sig"),
@@ -54,14 +55,27 @@ def test_every_sample_reads_the_same(form):
 
 
 # With no line ends, only its name can tell an exception from any other word.
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "alone-empty"])
+ONE_LINE = [name for name in NAMES if name != "alone-empty"]
+
+
+@pytest.mark.parametrize("name", ONE_LINE)
 def test_without_line_ends(name):
     assert triage(sample(name).replace("\n", " ")) == triage(sample(name))
 
 
+@pytest.mark.parametrize("name", ONE_LINE)
+def test_with_nothing_between_the_lines(name):
+    def gist(log):
+        result = triage(log)
+        findings = [(f["category"], f["count"], f["role"]) for f in result["findings"]]
+        return findings, result["unfinished"]
+
+    assert gist(sample(name).replace("\n", "")) == gist(sample(name))
+
+
 @pytest.mark.parametrize("size", [61, 1000, 4097])
 def test_where_the_chunks_are_cut_does_not_matter(monkeypatch, size):
-    log = FORMS["crlf"]("".join(map(sample, NAMES)))
+    log = FORMS["crlf"]("".join(map(sample, NAMES)) * 2)
     whole = triage(log)
     monkeypatch.setattr(sources, "_CHUNK", size)
     assert triage(log) == whole

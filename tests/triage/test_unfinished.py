@@ -38,6 +38,11 @@ def test_a_later_session_does_not_end_an_earlier_ones_test():
         f"{SESSION}a.py::test_a \n===== warnings summary =====\na.py::test_b\n  a warning\n",
         f"{SESSION}a.py::test_a \nhangwatch: deadlock in b.py::test_b\n  test  b.py::test_b\n",
         f"{SESSION}collected 1 item a.py::test_a ",
+        f"{SESSION}collected 2 itemsa.py::test_a ",
+        f"{SESSION}a.py::test_b step 1FAILEDa.py::test_a ",
+        f"{SESSION}a.py::test_a \nINFO  root:a.py:4 check PASSED\n",
+        f"{SESSION}a.py::test_a PASSED_STEPS=1\nPASSED, going on\n",
+        f"{SESSION}a.py::test_b all done PASSED\na.py::test_a ",
         f"{SESSION}a.py::test_a SUBPASSED(n=1) [100%]\n",
         f"{SESSION}a.py::test_b \na.py::test_a \n[gw1] [ 50%] PASSED a.py::test_b \n",
         "a.py::test_a \na.py::test_b \n[gw1] [ 50%] PASSED a.py::test_b \n",
@@ -73,6 +78,12 @@ RANK = "[pid=7,master_port=29500,local_rank=1,num_procs=2 [exec _dist_run]"
 )
 def test_deepspeed_runs(events, is_unfinished):
     assert unfinished(runs(*events)) == [("2", "TestA::test_b[x-[1]]")] * is_unfinished
+
+
+def test_deepspeed_runs_with_nothing_after_the_verb():
+    events = ["a] Running", "b] Running", "c] Running", "a] Finished in 3s", "c] Failed"]
+    log = "".join(f"[xdist_worker=0][T][{event}\n" for event in events)
+    assert unfinished(log) == [("0", "T::b")]
 
 
 def test_a_test_that_two_records_name_is_listed_once():

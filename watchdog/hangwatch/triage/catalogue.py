@@ -68,7 +68,9 @@ NOTICES = (
     Notice("CUDA out of memory."),
     Notice("` failed.", before=r"(?:block: \S+ thread: \S+ )?Assertion `[^`\n]+"),
     Notice("Memory access fault by GPU"),
-    Notice("Out of memory: Kill"),
+    Notice("NVRM: Xid ", r"\("),
+    Notice("ut of memory: Kill", before="(?:O|Memory cgroup o)"),
+    Notice("OOMKilled", r'(?!"?: ?false)', r"[Rr]eason: +"),
     Notice("oom-kill event", before=r"Detected \d+ "),
     Notice("oom_kill event", before=r"Detected \d+ "),
     Notice(": undefined symbol: ", r"\w", _WORD),
@@ -76,10 +78,19 @@ NOTICES = (
     Notice(": No module named ", r"[\w']", _WORD),
     Notice("Fatal Python error: "),
     Notice("Segmentation fault", r" +\(core dumped\)"),
+    # A shell, of its child
+    *(
+        Notice(f" {death} ", r" *[^\s(]", r"line \d+: +\d+", speaker="shell: ")
+        for death in ("Killed", "Segmentation fault")
+    ),
     # Compilers and linkers
     Notice(" error: ", before=r"\S+\.(?:c|cc|cpp|cu|cuh|h|hpp|hip)(?:[:(]\d+\)?){1,2}:(?: fatal)?"),
     Notice("nvcc fatal ", r" *: "),
     Notice("ld: cannot find ", before=r"\S*"),
+    Notice(": undefined reference to ", "[`']", _WORD),
+    Notice(" signal terminated program ", before=r"fatal error: \w+"),
+    Notice("error trying to exec 'cc1"),
+    Notice("error: command '", r"[^'\n]{0,200}(?:cc|\+\+|clang)[-\d]{0,4}' failed"),
     # torchrun and the DeepSpeed launcher
     Notice("failed (exitcode: ", r"-?\d+\) local_rank", speaker="torchrun: a rank "),
     Notice(" closing signal SIG", before=r"Sending process \d+", speaker="torchrun: "),
@@ -96,7 +107,12 @@ NOTICES = (
     Notice("+ Timeout +", speaker="pytest-timeout: "),
     Notice("Timeout (", r"\d+:\d\d:\d\d[.\d]*\)!", speaker="faulthandler: "),
     # CI systems
-    Notice("has exceeded the maximum execution time", before="The job "),
+    Notice("has exceeded the maximum execution time", before="The job .{0,200}"),
+    Notice("' has timed out after ", r"\d", "The action '.{0,200}"),
+    Notice("ran longer than the maximum time", before="The job .{0,200}"),
+    Notice("Build timed out (after "),
+    Notice("Cancelling nested steps due to timeout"),
+    Notice("Too long with no output (exceeded "),
     Notice("execution took longer than ", r"\d"),
     Notice("DUE TO TIME LIMIT", speaker="Slurm: cancelled "),
 )
@@ -135,7 +151,9 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"^\S+[:(]\d+\)?: (?:fatal )?error: |^nvcc fatal|^\S*ld: cannot find|Ninja is required"
         r"|Unable to (?:JIT load|pre-compile)|CUDAMismatchException|MissingCUDAException"
         r"|Installed CUDA version \S+ does not match|detected CUDA version \S+ mismatches"
-        r"|CUDA_HOME (?:environment variable is not set|does not exist)|CppCompileError",
+        r"|CUDA_HOME (?:environment variable is not set|does not exist)|CppCompileError"
+        r"|: undefined reference to |signal terminated program|^error trying to exec"
+        r"|^error: command '",
     ),
     (
         "extension-build",
@@ -153,7 +171,7 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         Tier.FAULT,
         r"(?P<key>(?:CUDA|HIP|XPU|NPU) out of memory)|OutOfMemoryError|MemoryError|std::bad_alloc"
         r"|[Oo]ut of (?:shared )?memory|[Cc]an(?:no|')t allocate memory|oom.kill event"
-        r"|_STATUS_ALLOC_FAILED|not enough memory|insufficient shared memory",
+        r"|_STATUS_ALLOC_FAILED|not enough memory|insufficient shared memory|OOMKilled",
     ),
     (
         "port-in-use",
@@ -166,7 +184,8 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"retrieving ncclUniqueId|store->get\(|wait timeout after|Timeout waiting for key"
         r"|barrier timeout after|waiting for clients|store based barrier|Socket Timeout"
         r"|client socket has (?:timed out|failed to connect)|^DistStoreError|Wait timeout"
-        r"|^Rendezvous(?:Timeout|Connection)Error|connect\(\) timed out|TCP client failed to",
+        r"|^Rendezvous(?:Timeout|Connection|Closed)Error|connect\(\) timed out"
+        r"|TCP client failed to",
     ),
     (
         "collective-timeout",
@@ -191,7 +210,9 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         Tier.ENDED,
         r"Process timed out after|^Failed: (?:Timeout|Worker \d+ hung)"
         r"|^TimeoutExpired|^TimeoutError$|DataLoader timed out|DUE TO TIME LIMIT"
-        r"|exceeded the maximum execution time|^execution took longer",
+        r"|exceeded the maximum execution time|^execution took longer|^The action .* has timed out"
+        r"|ran longer than the maximum time|^Build timed out|^Cancelling nested steps"
+        r"|^Too long with no output",
     ),
     (
         "gpu-error",
@@ -205,7 +226,7 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         r"|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_|cudaError|device-side assert|fault by GPU"
         r"|No (?:CUDA|HIP) GPUs|no NVIDIA driver|NVIDIA driver on your system|Triton Error \[CUDA"
         r"|CUDA (?:driver initialization failed|unknown error)|re-initialize CUDA|no GPUs found"
-        r"|^block: \S+ thread: ",
+        r"|^block: \S+ thread: |^NVRM: Xid",
     ),
     ("store-wait", Tier.AFTERMATH, r"^DistNetworkError: (?:Connection|[Ff]ailed to recv|Broken)"),
     (
@@ -223,6 +244,7 @@ _RULES: tuple[tuple[Category, Tier, str], ...] = (
         Tier.ENDED,
         r"^(?P<said>Worker \d+ killed by signal \d+|exits with return code = -\d+"
         r"|failed \(exitcode: -\d+\) local_rank: \d+|Fatal Python error: Aborted"
+        r"|line \d+: \d+ (?:Killed|Segmentation fault)"
         r"|[Ww]orker \S+ crashed while running '[^']+'|.*CRASHED with signal \d+"
         r"|ProcessExitedException: process \d+ terminated with signal \w+)",
     ),
@@ -240,6 +262,7 @@ _KEY_LENGTH = 240
 @functools.lru_cache(maxsize=4096)
 def interpret(message: str) -> tuple[str, Meaning]:
     """The part of a message worth showing, and what it means."""
+    message = " ".join(message.split()).rstrip(":! ")
     for category, tier, pattern in _COMPILED:
         if match := pattern.search(message):
             named = match.groupdict()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 # How far a reader may look back from, or ahead of, a position that a window owns.
 CONTEXT = 4096
+# A traceback is read from its first line to its last, which is further.
+LONGEST_TRACEBACK = 1 << 15
 
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,200}\x07|_bk;t=\d+\x07|\(B)"
@@ -30,7 +32,7 @@ def windows(chunks: Iterable[bytes]) -> Iterator[Window]:
     text, start, offset = "", 0, 0
     for piece in _without_colours(_whole_words(_decoded(chunks))):
         text += piece
-        if (end := len(text) - CONTEXT) > start:
+        if (end := len(text) - LONGEST_TRACEBACK) > start:
             yield Window(text, start, end, offset)
             offset += end - start
             start = min(end, CONTEXT)

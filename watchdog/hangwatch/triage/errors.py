@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from hangwatch.text import shorten
 from hangwatch.triage.catalogue import NOTICES, Meaning, Notice, Tier, interpret, likeness
-from hangwatch.triage.cleaning import CONTEXT, Window
+from hangwatch.triage.cleaning import CONTEXT, LONGEST_TRACEBACK, Window
 
 _LONGEST_MESSAGE = 600
 _LOOK_BACK = 300
+# str.find skips ahead by up to its word's length, and from here on that beats a pattern's search.
+_LONG_ANCHOR = 8
 
 # What a line starts with. It ends the message before it, where no line end does.
 _LINE_START = re.compile(
@@ -28,13 +30,16 @@ _LINE_START = re.compile(
     r"|(?<![:'\"(,]) (?:\w+\.)*[A-Za-z]\w{0,40}(?:Error|Exception): "
 )
 _NAME_END = re.compile(r"(?:[A-Z]\w*|(?:nccl|cuda)[A-Z]\w*)$")
-_QUALIFIED_END = re.compile(r"(?<![\w.])[\w.]*$")
+_NAME_BACKWARDS = re.compile(r"[\w.]{1,120}")
 _NOT_RAISED = re.compile(
     r"(?:\bexcept\b[\w., (]*|\b(?:raises?|class|def|import|lambda|if|for|as|is) |# ?|[`'\"/=(\[])$"
 )
+# With no line ends, a traceback's last source line runs into its exception.
+_OPEN_RAISE = re.compile(r"\braise [\w.]+\($")
 _WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarn\(|XFAIL|SKIPPED")
 _SUMMARY_LINE = re.compile(r"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?\S+\.py.* - $")
 _RANK = re.compile(r"\[(?:[Rr]ank ?|default)(\d{1,6})\]|local_rank=(\d{1,6})")
+_RANK_PREFIX = re.compile(r"^\[[\w,]+\](?:<std\w+>)?:")
 _EXC_VAL = re.compile(r"exc_type=<class '(?:\w+\.)*(\w+)'> exc_val=")
 _FAILED_RUN = re.compile(r"\]\[(\w+)\]\[(.{1,250}?)\](?: \[pid=.*)? Failed with \d")
 _ELAPSED = re.compile(r"elapsed_time=(\d{1,9})\S* $")
@@ -43,7 +48,11 @@ _UNIQUE_ID = re.compile(
 )
 _PHASE = re.compile(r"^ERROR (?:collecting|at \w+ of) ")
 _STORE = re.compile(r"(?:TCP|File)Store")
-_BARE_NAMES = ("AssertionError", "MemoryError", "NotImplementedError", "TimeoutError", "EOFError")
+# Those that often have no message, and are known even where the line ends are gone.
+_BARE_NAMES = (
+    *("AssertionError", "MemoryError", "NotImplementedError", "TimeoutError", "EOFError"),
+    *("RendezvousTimeoutError", "RendezvousClosedError"),
+)
 _ENDS_BARE_NAME = "|".join(f"(?<={name})" for name in _BARE_NAMES)
 _EXCEPTION_NAME = re.compile(r"(?:(?:\w+\.)+\w+|[A-Z]\w+)(?=: |\n)")
 
@@ -82,35 +91,44 @@ def _line_before(text: str, position: int) -> str:
 
 def _named_exception(text: str, match: re.Match[str]) -> _Statement | None:
     """`torch.OutOfMemoryError: ...`, found by the end of its name."""
-    line = _line_before(text, match.end())
-    word = _QUALIFIED_END.search(line, max(len(line) - 120, 0))
-    if not word or not (found := _NAME_END.search(word[0].rpartition(".")[2])):
+    end = match.end()
+    line = _line_before(text, end)
+    word = _NAME_BACKWARDS.match(line[::-1])
+    if not word or not (found := _NAME_END.search(line[-word.end() :].rpartition(".")[2])):
         return None
-    name, before = found[0], line[: word.start()]
-    start = match.end() - len(word[0])
-    if name == "Error" or _NOT_RAISED.search(before[-60:]):
+    name, before, start = found[0], line[: -word.end()], end - word.end()
+    if name == "Error" or (before and _is_source(before[-60:], is_glued=found.start() > 0)):
         return None
-    is_marked = before.rstrip().endswith(("E", "|"))
-    nearby = text[max(start - 1000, 0) : start]
-    if before.endswith("    ") and not is_marked and 'File "' not in nearby:
+    is_marked = before.rstrip().endswith("E") or before.endswith("| ")
+    is_reported = is_marked or text.rfind('File "', max(start - 1000, 0), start) >= 0
+    if before.endswith("    ") and not is_reported:
         return None  # the "Raises:" part of a docstring that pytest quotes
-    if text.startswith(":", match.end()):
-        return _Statement(start, name, match.end())
-    is_reported = is_marked or 'File "' in nearby
+    if text.startswith(":", end):
+        return _Statement(start, name, end)
     if name in _BARE_NAMES and is_reported and not re.search(r":\d+: $", before[-12:]):
         return _Statement(start, name, -1)
     return None
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_source(before: str, *, is_glued: bool) -> bool:
+    """Whether an exception's name stands in code, to judge by the text before it."""
+    if _OPEN_RAISE.search(before) or (is_glued and before.endswith(("raise ", "import "))):
+        return False
+    return bool(_NOT_RAISED.search(before))
+
+
 def _traceback_end(text: str, match: re.Match[str]) -> _Statement | None:
     """An exception whose name does not give it away, such as `queue.Empty`."""
     margin = len(_line_before(text, match.start()))
-    position = match.end()
-    limit = position + CONTEXT - _LONGEST_MESSAGE
-    while text.startswith(" ", position + margin):
-        if not (position := text.find("\n", position, limit) + 1):
-            return None
-    return _unusual_exception(text, position + margin) if position > match.end() else None
+    limit = match.end() + LONGEST_TRACEBACK - 2 * _LOOK_BACK - 2 * _LONGEST_MESSAGE
+    frames = _indented_lines(margin).match(text, match.end(), limit)
+    return _unusual_exception(text, frames.end() + margin) if frames else None
+
+
+@functools.cache
+def _indented_lines(margin: int) -> re.Pattern[str]:
+    return re.compile(rf"(?:.{{{margin}}} .*\n)+")
 
 
 def _pytest_exception(text: str, match: re.Match[str]) -> _Statement | None:
@@ -123,9 +141,12 @@ def _pytest_exception(text: str, match: re.Match[str]) -> _Statement | None:
 
 def _unusual_exception(text: str, start: int) -> _Statement | None:
     name = _EXCEPTION_NAME.match(text, start, start + 200)
-    if not name or name[0].endswith(("Error", "Exception", "TimeoutExpired", "Skipped")):
+    if not name or name[0].endswith("Skipped"):
         return None
-    return _Statement(start, name[0], name.end())
+    if not name[0].endswith(("Error", "Exception", "TimeoutExpired")):
+        return _Statement(start, name[0], name.end())
+    is_bare = text.startswith("\n", name.end())
+    return _Statement(start, name[0].rpartition(".")[2], name.end()) if is_bare else None
 
 
 def _pytest_assert(text: str, match: re.Match[str]) -> _Statement | None:
@@ -176,7 +197,7 @@ def _notice_reader(notice: Notice) -> _Reader:
                 found = before.search(line)
             if not found:
                 return None
-            start -= len(found[0])
+            start -= len(_RANK_PREFIX.sub("", found[0]))
         if any(quote in text[max(start - 1, 0) : start + 1] for quote in "'\""):
             return None  # source code
         rest = match.end() if notice.anchor.startswith("what()") else start
@@ -207,6 +228,35 @@ _FINDERS = [(a, re.compile(re.escape(a) + after), read) for a, after, read in _R
 _ANCHOR_CHARACTERS = {character for anchor, _, _ in _READERS for character in anchor}
 
 
+def _skeleton(text: str) -> bytes:
+    """Without the commonest characters: a fraction as long, and enough to rule most anchors out."""
+    return text.encode("ascii", "ignore").translate(None, b'etaoinsrlcdh 0123456789/._^-=",\n')
+
+
+_SKELETONS = [_skeleton(anchor) for anchor, _, _ in _FINDERS]
+
+
+def _hits(window: Window) -> Iterator[tuple[int, int, re.Match[str]]]:
+    text = window.text
+    # Looking for one character is ten times as fast as looking for a word.
+    absent = {character for character in _ANCHOR_CHARACTERS if character not in text}
+    skeleton = _skeleton(text[window.start : window.end + _LOOK_BACK])
+    for number, (anchor, pattern, _) in enumerate(_FINDERS):
+        if not absent.isdisjoint(anchor) or _SKELETONS[number] not in skeleton:
+            continue
+        limit = window.end + len(anchor) - 1
+        position = text.find(anchor, window.start, limit)
+        if len(anchor) < _LONG_ANCHOR and position >= 0:
+            for found in pattern.finditer(text, position, window.end + CONTEXT):
+                if found.start() < window.end:
+                    yield found.start(), number, found
+            continue
+        while position >= 0:
+            if match := pattern.match(text, position):
+                yield position, number, match
+            position = text.find(anchor, position + len(anchor), limit)
+
+
 class ErrorFinder:
     """Reads the windows of one log, in order."""
 
@@ -216,16 +266,7 @@ class ErrorFinder:
     def find(self, window: Window) -> Iterator[Error | Boundary]:
         text = window.text
         shift = window.offset - window.start
-        # Looking for one character is ten times as fast as looking for a word.
-        absent = {character for character in _ANCHOR_CHARACTERS if character not in text}
-        hits = [
-            (match.start(), number, match)
-            for number, (anchor, pattern, _) in enumerate(_FINDERS)
-            if absent.isdisjoint(anchor) and anchor in text
-            for match in pattern.finditer(text)
-            if window.start <= match.start() < window.end
-        ]
-        for position, number, match in sorted(hits):
+        for position, number, match in sorted(_hits(window)):
             if position + shift < self._read_until:
                 continue
             found = _FINDERS[number][2](text, match)
@@ -255,23 +296,27 @@ def _first_line_length(text: str) -> int:
 
 def _error(text: str, statement: _Statement, end: int, shift: int) -> Error | None:
     line = _line_before(text, statement.start)
-    if _is_warning(line) or _is_in_test_id(line):
+    if not (lead := _lead(line)):
         return None
     rest = text[statement.rest : end] if statement.rest >= 0 else ""
-    message, meaning = interpret(" ".join((statement.head + rest).split()).rstrip(":! "))
-    if waited := _UNIQUE_ID.search(message):
+    message, meaning = interpret(statement.head + rest)
+    if meaning.category == "store-wait" and (waited := _UNIQUE_ID.search(message)):
         message = _unique_id_wait(waited, line, text[end : end + 1500])
         meaning = meaning._replace(key=f"unique id {likeness(waited[3])}")
     if _is_from_destructor(text, statement.start):
         meaning = meaning._replace(tier=Tier.AFTERMATH)
+    message = shorten(statement.speaker + message, _LONGEST_MESSAGE)
+    return Error(message, meaning, statement.start + shift, *lead)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lead(line: str) -> tuple[int | None, bool] | None:
+    """From the text before an error: its rank, and whether it is an echo. None if it is quoted."""
+    if _is_warning(line) or _is_in_test_id(line):
+        return None
     rank = _RANK.search(line)
-    return Error(
-        shorten(statement.speaker + message, _LONGEST_MESSAGE),
-        meaning,
-        statement.start + shift,
-        int(rank[1] or rank[2]) if rank else None,
-        is_echo=line.endswith(" - ") and bool(_SUMMARY_LINE.search(line)),
-    )
+    is_echo = line.endswith(" - ") and bool(_SUMMARY_LINE.search(line))
+    return int(rank[1] or rank[2]) if rank else None, is_echo
 
 
 def _is_warning(line: str) -> bool:

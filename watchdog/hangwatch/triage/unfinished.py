@@ -19,8 +19,9 @@ class Unfinished(NamedTuple):
 
 
 def _matches(pattern: re.Pattern[str], anchor: str, window: Window) -> Iterator[re.Match[str]]:
-    if anchor in window.text:
-        for match in pattern.finditer(window.text, window.start):
+    limit = window.end + 2 * CONTEXT
+    if window.text.find(anchor, window.start, limit) >= 0:
+        for match in pattern.finditer(window.text, window.start, limit):
             if match.start() >= window.end:
                 return
             yield match
@@ -60,7 +61,7 @@ class DeepSpeedRuns(_Runs):
     _LINE = re.compile(
         r"\[xdist_worker=(\w{1,20})\]\[(\w{1,200})\]"
         r"\[([^\n\[\]]{1,300}(?:\[(?:[^\]\n]{0,300}\]){1,8}?)?)\]"
-        r"(?: (\[pid=\d+)[^\n\]]{0,200}\][^\n\[]{0,200}?)? (Running|Finished|Failed|Skipping) with "
+        r"(?: (\[pid=\d+)[^\n\]]{0,200}\][^\n\[]{0,200}?)? (Running|Finished|Failed|Skipping)"
     )
 
     def read(self, window: Window) -> None:
@@ -92,6 +93,9 @@ class LedgerRuns(_Runs):
 
 _OUTCOMES = "PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR|RERUN"
 _PATH = re.compile(r"(?:^|(?<=[\]:\t]))[\w./\\+-]+$")
+# Where the line ends were deleted, the last word of one line runs into the next line's path.
+_GLUED = re.compile(rf".*(?:{_OUTCOMES}|Scheduling|\))(?=\w)")
+_GLUED_TO_COUNT = re.compile(r"(?:items|item(?=test)|(?:de)?selected)(?=[A-Za-z])")
 _ENDED = re.compile(rf"(\[gw\d+\] .{{0,30}})?(?:{_OUTCOMES})(?: \[[\d.]+s\])?$")
 # An id in a sentence, a command or a list. With no line ends, "collected 3 items" comes before one.
 _MENTION = re.compile(
@@ -117,14 +121,16 @@ class PytestRuns:
     _ONLY_COLLECTED = re.compile(r" (collected) (?:\(\d+ deselected\) )?in \d")
     # Not ninja's `FAILED: x.o`, torchrun's `x.py FAILED` or a logger's level.
     _OUTCOME = re.compile(
-        r"PASSED(?<!SUBPASSED)|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:\w\[(])"
+        r"PASSED(?<!SUBPASSED)|SKIPPED|XFAIL|XPASS|RERUN|FAILED(?<!\.py FAILED)(?![:A-Z_\[(])"
         r"|ERROR(?= +\[ *\d+[%/]| *\n)"
     )
+    _IN_SENTENCE = re.compile(r"(?<=[a-z] )[A-Z]+(?![A-Z]| +[\[(])|[A-Z]+[,.;!]")
 
     def __init__(self) -> None:
         self._open: dict[str, None] = {}
         self._abandoned: dict[str, None] = {}
         self._awaiting_outcome: str | None = None
+        self._maybe_ended: str | None = None
         self._is_running = True
         self._is_parallel = False
         self._is_in_session = False
@@ -157,12 +163,22 @@ class PytestRuns:
         if text.find("[gw", start, end) >= 0:
             self._is_parallel = True
             self._awaiting_outcome = None
-        elif self._OUTCOME.search(text, start, end):
-            self._open.pop(self._awaiting_outcome or "", None)
-            self._awaiting_outcome = None
+            return
+        for found in self._OUTCOME.finditer(text, start, end):
+            self._maybe_ended = self._awaiting_outcome
+            if not self._IN_SENTENCE.match(text, found.start()):
+                self._go_on()
+                return
+
+    def _go_on(self) -> None:
+        """A test may print `check PASSED` itself. Such a word ends it only if pytest goes on."""
+        self._open.pop(self._maybe_ended or "", None)
+        self._maybe_ended = self._awaiting_outcome = None
 
     def _mark(self, title: str) -> None:
-        self._awaiting_outcome = None
+        if title == "test session starts":
+            self._maybe_ended = None
+        self._go_on()
         self._is_running = title == "test session starts"
         if self._is_running:
             # Before the first session, an id is part of the command line.
@@ -180,29 +196,36 @@ class PytestRuns:
         if '"test":' in line:
             return  # the ledger
         lead, _, word = line.rpartition(" ")
-        if not (path := _path(word)):
+        path, is_glued = _path(word, lead[-1:].isdigit())
+        if not path:
             return
         test = f"{path}.py{match[1]}"
-        said = _said_of_test(lead[-48:])
+        said = None if is_glued else _said_of_test(lead[-48:])
         if said == "worker's outcome" or (said == "outcome" and not self._is_running):
             self._is_in_session = True
             self._open.pop(test, None)
         elif not self._is_running or said == "mention":
             return
         elif match[2]:
+            self._go_on()
             self._open.pop(test, None)
         elif len(self._open) >= MAX_OPEN:
             self.is_full = True
         else:
+            self._go_on()
             self._open[test] = None
             self._awaiting_outcome = None if self._is_parallel else test
 
 
 @functools.lru_cache(maxsize=1024)
-def _path(word: str) -> str | None:
-    """A node id's file, without a prefix such as `[rank0]:`. None if the id is quoted."""
-    found = _PATH.search(word)
-    return found[0] if found else None
+def _path(word: str, follows_number: bool) -> tuple[str | None, bool]:
+    """A node id's file, and whether the line before ran into it.
+
+    A prefix such as `[rank0]:` is dropped. There is no file if the id is quoted.
+    """
+    glued = _GLUED.match(word) or (_GLUED_TO_COUNT.match(word) if follows_number else None)
+    found = _PATH.search(word[glued.end() :] if glued else word)
+    return found[0] if found else None, bool(glued)
 
 
 @functools.lru_cache(maxsize=1024)
