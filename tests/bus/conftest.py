@@ -78,6 +78,8 @@ def plain(new_socket):
 def start(cleanup, tmp_path):
     def popen(*command):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        # A suite that a script starts in the background would hand down an ignored SIGINT.
+        command = ("env", "--default-signal=INT", *command)
         process = cleanup.enter_context(subprocess.Popen(command, text=True, cwd=tmp_path, **pipes))
         cleanup.callback(process.kill)
         return process

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.keys import generate_keys
 from hangwatch.bus.subscriber import Subscriber
-from hangwatch.incident.model import Action, Culprit
-from hangwatch.judge.fleet_model import FleetIncident, Span
+from hangwatch.incident.model import Action, Culprit, Span
+from hangwatch.judge.fleet_model import FleetIncident
 from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
 from tests.bus.helpers import incident, take, write
@@ -92,7 +92,7 @@ def test_the_copies_of_a_joined_incident_become_one_on_a_hub_that_never_had_it(s
     hub = RunningHub(sandbox, ANY_PORT)
     culprit = Culprit(pid=7, rank=1, host="birch")
     fields = msgspec.structs.asdict(incident("joined", culprits=(culprit,)))
-    joined = FleetIncident(**fields, fleet=Span(nodes=2, ranks=2))
+    joined = FleetIncident(**fields | {"fleet": Span(nodes=2, ranks=2)})
     action = Action(pid=7, signal="SIGTERM", outcome="exited")
     copies = {
         "ash": replace(joined, host="ash", decision="not ended"),

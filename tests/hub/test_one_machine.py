@@ -10,8 +10,8 @@ import zmq
 from msgspec.structs import asdict
 
 from hangwatch.bus import hub_protocol as protocol
-from hangwatch.incident.model import Culprit
-from hangwatch.judge.fleet_model import Finding, FleetIncident, Ruling, Span
+from hangwatch.incident.model import Culprit, Span
+from hangwatch.judge.fleet_model import Finding, FleetIncident, Ruling
 from hangwatch.observe import procfs
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import read_origin
@@ -91,7 +91,7 @@ def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):
         if isinstance(report, protocol.Report) and report.parts:
             (part,) = report.parts
             blamed = incident("wrong", culprits=(Culprit(pid=part.ranks[0], rank=0),))
-            joined = FleetIncident(**asdict(blamed), fleet=Span(nodes=2, ranks=2))
+            joined = FleetIncident(**asdict(blamed) | {"fleet": Span(nodes=2, ranks=2)})
             ruling = Ruling(part=part.id, state="stalled", quiet=999, host="here", finding="t")
             for message in (
                 protocol.Notice(finding=Finding(token="t", incident=joined)),
@@ -116,13 +116,32 @@ def test_incidents_opened_while_the_hub_was_down_go_on_as_one(sandbox):
 
     hub.start()
     for folder in (*folders, hub.folder):
-        joined = wait_for(lambda f=folder: [i for i in stored(f) if "fleet" in i], "the joined one")
+        joined = wait_for(lambda f=folder: [i for i in stored(f) if i["fleet"]], "the joined one")
         assert [each["id"] for each in joined] == [first]
         assert [culprit["rank"] for culprit in joined[0]["culprits"]] == [0, 1]
     note = f"continued as {first}, which covers the other nodes too"
     wait_for(
         lambda: [i["id"] for i in hub.incidents() if note in i["notes"]] == [second], "the note"
     )
+
+
+def test_a_secret_variables_value_reaches_neither_the_hub_nor_another_node(sandbox):
+    hub, port = RunningHub(sandbox, "tcp://127.0.0.1:*"), free_port()
+    secret, blocked = "correct-horse-battery", "import threading; threading.Event().wait()"
+    script = 'RANK=$2 "$0" -c "$1" "$3"; true'
+    run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "2", "--on-stall", "report")
+    folders = [sandbox.folder / f"node{number}" for number in range(2)]
+    for number, folder in enumerate(folders):
+        shared = {name: value for name, value in rank(number, port).items() if name != "RANK"}
+        own = f"{secret}-{number}"
+        job = ("sh", "-c", script, sys.executable, blocked, number, own)
+        sandbox.start(*run, "--incident-dir", folder, "--", *job, env=shared | {"DB_PASSWORD": own})
+    for folder in (*folders, hub.folder):
+        (joined,) = wait_for(lambda f=folder: [i for i in stored(f) if i["fleet"]], "the incident")
+        assert [p["command"][-4:] for p in joined["processes"] if p["role"] == "rank"] == [
+            " ***"
+        ] * 2
+        assert secret not in json.dumps(joined)
 
 
 def test_a_missed_heartbeat_is_one_incident_and_ends_only_the_node_that_missed_it(sandbox):
@@ -179,6 +198,6 @@ def test_a_node_whose_only_rank_is_stopped_is_not_taken_for_working(sandbox):
     start_rank(sandbox, 0, port, "import threading; threading.Event().wait()", *run, "--")
     wait_for(lambda: scrape(metrics)["hangwatch_hub_nodes"] == 2, "both nodes")
     os.kill(pid, signal.SIGSTOP)
-    (joined,) = wait_for(lambda: [i for i in sandbox.incidents() if "fleet" in i], "the incident")
+    (joined,) = wait_for(lambda: [i for i in sandbox.incidents() if i["fleet"]], "the incident")
     assert joined["cause"] == "stopped"
     assert [(culprit["rank"], culprit["pid"]) for culprit in joined["culprits"]] == [(1, pid)]

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from hangwatch.bus.hub_protocol import MALFORMED, Delivery, Receipt
 from hangwatch.bus.journal import read_stored
 from hangwatch.incident import store
-from hangwatch.incident.model import Incident, Status
-from hangwatch.judge.fleet_model import FleetIncident, Outcome
+from hangwatch.incident.model import Incident, NodeOutcome, Status
+from hangwatch.judge.fleet_model import FleetIncident
 from hangwatch.report.facts import some
 
 # Every node of a team delivers its copy at about the same time, and one write serves many.
@@ -34,7 +34,7 @@ class _Draft:
     due_at: float
     written: int = 0
     is_changed: bool = False
-    outcomes: dict[tuple[str, int | None], Outcome] = field(default_factory=dict)
+    outcomes: dict[tuple[str, int | None], NodeOutcome] = field(default_factory=dict)
     receipts: dict[bytes, int] = field(default_factory=dict)
 
     def take(self, new: FleetIncident) -> None:
@@ -48,7 +48,7 @@ class _Draft:
         known = self.outcomes.get(key := (copy.host, job_pid))
         if known is None or known.revision < copy.revision:
             self.is_changed = True
-            self.outcomes[key] = Outcome(
+            self.outcomes[key] = NodeOutcome(
                 host=copy.host,
                 job_pid=job_pid,
                 revision=copy.revision,
@@ -61,9 +61,7 @@ class _Draft:
         incident = self.incident
         assert incident is not None
         if incident.fleet is None:
-            return Incident(
-                **{name: getattr(incident, name) for name in Incident.__struct_fields__}
-            )
+            return incident
         outcomes = tuple(self.outcomes.values())
         statuses, hosts = {outcome.status for outcome in outcomes}, defaultdict(list)
         for outcome in outcomes:

@@ -9,10 +9,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from hangwatch.durations import format_duration
-from hangwatch.incident.model import Confidence, Culprit, Process, StackGroup, WaitEdge
+from hangwatch.incident.model import Confidence, Culprit, Process, Span, StackGroup, WaitEdge
 from hangwatch.judge.advice import ADVICE
 from hangwatch.judge.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
-from hangwatch.judge.fleet_model import Evidence, Finding, FleetIncident, Opened, Sketch, Span
+from hangwatch.judge.fleet_model import Evidence, Finding, FleetIncident, Opened, Sketch
 from hangwatch.report.facts import name_ranks
 from hangwatch.text import number_ranges, shorten
 from hangwatch_agent.hub import wording

@@ -166,12 +166,33 @@ class Job(Record, frozen=True, kw_only=True):
     ci: CiJob | None = None
 
 
+class NodeOutcome(Record, frozen=True, kw_only=True):
+    """What one node did about its part, as of `revision` of its own copy of the incident."""
+
+    host: str
+    job_pid: int | None
+    revision: int
+    status: Status
+    decision: str | None = None
+    actions: tuple[Action, ...] = ()
+
+
+class Span(Record, frozen=True, kw_only=True):
+    """`unknown` names the ranks of which nothing current was known. Only the hub has `outcomes`."""
+
+    nodes: int
+    ranks: int
+    silent: tuple[str, ...] = ()
+    unknown: str | None = None
+    outcomes: tuple[NodeOutcome, ...] = ()
+
+
 class Incident(Record, frozen=True, kw_only=True):
     """One hang, or one set of orphans.
 
     `decision` says why the unit was or was not ended. `notes` name what could not be read or was
     cut. `leftovers` are processes that were only listed, and `left_files` the shared memory and
-    lock files of ended processes.
+    lock files of ended processes. `fleet` is set if a hub joined it from several nodes.
     """
 
     schema_version: int = SCHEMA_VERSION
@@ -200,3 +221,4 @@ class Incident(Record, frozen=True, kw_only=True):
     leftovers: tuple[Process, ...] = ()
     left_files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    fleet: Span | None = None

@@ -3,16 +3,20 @@
 import json
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 from msgspec import inspect
+from msgspec.structs import replace
 
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import SCHEMA_VERSION, Frame, Incident
 
 MAX_BYTES = 64 << 20
-_LIBRARY_FILE = re.compile(r"^<|^$|(?:site|dist)-packages/|/lib/python\d")
+_LIBRARY_FILE = re.compile(r"^<|(?:site|dist)-packages/|/lib(?:64)?/python\d")
+_NATIVE_FILE = re.compile(r"\.(?:so(?:\.\d+){0,4}|c|cc|cpp|cu|h|hpp|S)$")
+_PACKAGES = {*sys.stdlib_module_names, "_pytest", "execnet", "pluggy", "torch", "xdist"}
 _TOO_LARGE = f"too large for an incident file (over {MAX_BYTES >> 20} MiB)"
 
 
@@ -43,6 +47,8 @@ def decode_incident(data: bytes) -> Incident:
     if missing := [name for name in ("id", "kind", "summary") if document.get(name) is None]:
         raise HangwatchError(f"not a hangwatch incident: it has no {' or '.join(missing)}")
     incident: Incident = _build(inspect.type_info(Incident), document, "$")
+    if "status" not in document and any(a.outcome == "exited" for a in incident.actions):
+        return replace(incident, status="ended")
     return incident
 
 
@@ -77,8 +83,8 @@ def _build(kind: inspect.Type, value: Any, where: str) -> Any:
         case inspect.UnionType(types=types), _:
             return None if value is None else _build(types[0], value, where)
         case inspect.StructType(cls=record, fields=fields), dict():
-            if record is Frame and "user" not in value:
-                value = value | {"user": _looks_like_user_code(value)}
+            if record is Frame and not ("user" in value and "native" in value):
+                value = _guess_origin(value) | value
             return record(
                 **{
                     field.name: _build(field.type, value.get(field.name), f"{where}.{field.name}")
@@ -99,6 +105,14 @@ def _build(kind: inspect.Type, value: Any, where: str) -> Any:
     raise HangwatchError(f"damaged incident: {where} cannot be {json.dumps(value)[:40]}")
 
 
-def _looks_like_user_code(frame: dict[str, Any]) -> bool:
-    file = str(frame.get("file") or "")
-    return file.endswith(".py") and not _LIBRARY_FILE.search(file)
+def _guess_origin(frame: dict[str, Any]) -> dict[str, bool]:
+    file, function = str(frame.get("file") or ""), str(frame.get("function") or "")
+    is_python = file.endswith(".py")
+    # A dump may give a library's file from its package's root, as `torch/cuda/__init__.py`.
+    is_library = (
+        _LIBRARY_FILE.search(file) or file.partition("/")[0].removesuffix(".py") in _PACKAGES
+    )
+    return {
+        "user": is_python and not is_library,
+        "native": not is_python and ("::" in function or bool(_NATIVE_FILE.search(file))),
+    }

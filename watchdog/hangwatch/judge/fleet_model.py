@@ -8,18 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from hangwatch.incident.model import (
-    Action,
-    Cause,
-    Culprit,
-    Frame,
-    Incident,
-    Job,
-    Process,
-    Record,
-    Status,
-    WaitEdge,
-)
+from hangwatch.incident.model import Cause, Culprit, Frame, Incident, Job, Process, WaitEdge
 from hangwatch.judge.ranks import MAX_WORLD_SIZE
 from hangwatch.judge.waits import Wait
 from hangwatch.observe.inside_model import GroupRecord
@@ -143,38 +132,15 @@ class Part(Plain, frozen=True, kw_only=True):
     evidence: Evidence | None = None
 
 
-class Outcome(Record, frozen=True, kw_only=True):
-    """What one node did about its part, as of `revision` of its own copy of the incident."""
-
-    host: str
-    job_pid: int | None
-    revision: int
-    status: Status
-    decision: str | None = None
-    actions: tuple[Action, ...] = ()
-
-
-class Span(Record, frozen=True, kw_only=True):
-    """`unknown` names the ranks of which nothing current was known. Only the hub has `outcomes`."""
-
-    nodes: int
-    ranks: int
-    silent: tuple[str, ...] = ()
-    unknown: str | None = None
-    outcomes: tuple[Outcome, ...] = ()
-
-
 class FleetIncident(Incident, frozen=True, kw_only=True):
-    """Has a `fleet` if the hub joined it from several nodes."""
-
-    fleet: Span | None = None
+    """One that has come from another machine, so its id is checked."""
 
     def __post_init__(self) -> None:
         msgspec.convert({"id": self.id, "created_at": self.created_at}, Opened)
 
     def improves_on(self, earlier: Incident) -> bool:
         """The first whole account stands: a later one would blame the ranks that were ended."""
-        known = earlier.fleet if isinstance(earlier, FleetIncident) else None
+        known = earlier.fleet
         if self.fleet is None or known is None:
             return self.fleet is not None
         is_different = (self.fleet.unknown, self.fleet.silent) != (known.unknown, known.silent)

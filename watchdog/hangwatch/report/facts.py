@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hangwatch.durations import format_duration
-from hangwatch.incident.model import Culprit, Frame, Incident, Process, Thread, WaitEdge
+from hangwatch.incident.model import Culprit, Frame, Incident, Process, Span, Thread, WaitEdge
 from hangwatch.report.stacks import count, describe, main_thread, python_frames
 from hangwatch.text import number_ranges, shorten
 
@@ -86,6 +86,15 @@ def ending(process: Process) -> str | None:
         return f"killed by {signal.Signals(-process.exit_code).name}"
     except ValueError:
         return f"killed by signal {-process.exit_code}"
+
+
+def _extent(fleet: Span) -> str:
+    parts = (
+        f"{count(fleet.ranks, 'rank')} on {count(fleet.nodes, 'node')}",
+        fleet.silent and f"silent: {some(fleet.silent, 8)}",
+        fleet.unknown and f"nothing known of {fleet.unknown}",
+    )
+    return "; ".join(part for part in parts if part)
 
 
 class Facts:
@@ -170,18 +179,23 @@ class Facts:
 
     def actions(self) -> list[str]:
         """One line for each signal and outcome. Those that could not be ended come first."""
-        lines = []
+        incident, lines = self.incident, []
+        done = [(incident.host, action) for action in incident.actions]
+        for node in incident.fleet.outcomes if incident.fleet else ():
+            done += [(node.host, action) for action in node.actions]
         for alike in sorted(
-            grouped(self.incident.actions, lambda action: (action.signal, action.outcome)),
-            key=lambda alike: alike[0].outcome not in ("unkillable", "denied"),
+            grouped(done, lambda each: (each[1].signal, each[1].outcome)),
+            key=lambda alike: alike[0][1].outcome not in ("unkillable", "denied"),
         ):
-            first = alike[0]
-            known = [self.processes.get((self.incident.host, action.pid)) for action in alike]
+            _, first = alike[0]
+            known = [self.processes.get((host, action.pid)) for host, action in alike]
             found = [process for process in known if process]
             if len(alike) == 1 or first.outcome != "exited":
                 names = (
-                    name_all([process]) if process else f"pid {action.pid}"
-                    for action, process in zip(alike, known, strict=True)
+                    name_all([process])
+                    if process
+                    else f"pid {action.pid}{f' on {host}' if incident.fleet else ''}"
+                    for (host, action), process in zip(alike, known, strict=True)
                 )
                 who = some(names, 6)
             else:
@@ -201,6 +215,7 @@ class Facts:
         ]
         rows = [
             ("test", incident.test),
+            ("nodes", incident.fleet and _extent(incident.fleet)),
             ("advice", incident.advice),
             ("seen", ", ".join(filter(None, seen))),
             ("CI job", job and job.ci and (job.ci.url or f"{job.ci.system} {job.ci.id}")),

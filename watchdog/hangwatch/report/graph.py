@@ -102,6 +102,13 @@ def _connect(facts: Facts) -> tuple[list[Node], Edges]:
             to = index.get(facts.key(target)) if target else 0 if edge.on_rank is not None else None
             if to is not None:
                 edges.setdefault((number, to), []).append(edge.what)
+    if not facts.incident.waits:
+        # A file from another tool may name only the culprits, which is where all waiting ends.
+        ends = [number for number, node in enumerate(nodes) if "culprit" in node.kind]
+        for number, group in numbered:
+            if ends and group in facts.waiters:
+                nodes[number].kind = "waiter"
+                edges |= {(number, end): [""] for end in ends[:_MAX_NODES]}
     return nodes, edges
 
 

@@ -57,7 +57,7 @@ class FleetCases(Cases):
     def describe(self, verdict: Verdict, base: Incident) -> Incident:
         if isinstance(verdict, JoinedVerdict) and verdict.finding.incident.improves_on(base):
             return own_copy(verdict.finding, verdict.ruling.host, super().describe(verdict, base))
-        return base if isinstance(base, FleetIncident) else super().describe(verdict, base)
+        return base if base.fleet else super().describe(verdict, base)
 
     def open(self, verdict: Verdict, decision: Decision) -> Case:
         case = super().open(verdict, decision)

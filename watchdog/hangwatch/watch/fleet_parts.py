@@ -6,7 +6,10 @@ import socket
 import time
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from hangwatch.bus.hub_link import Slot
+from hangwatch.incident.model import Incident
 from hangwatch.judge import deadlines
 from hangwatch.judge.fleet_evidence import essence, gather, unit_of
 from hangwatch.judge.fleet_model import MAX_NAME, Deadline, Evidence, Opened, Part, Rendezvous
@@ -95,6 +98,15 @@ def _aliases(rank: ProcessHistory) -> tuple[str, ...]:
     return (os.uname().nodename.lower(), *addresses)[:_MAX_ALIASES]
 
 
+def _masked(evidence: Evidence, blank: Incident) -> Evidence:
+    """Only this node knows its secret variables, so their values must go before anything leaves."""
+    processes = tuple(sketch.process for sketch in evidence.sketches)
+    clean = context.without_secret_values(replace(blank, processes=processes))
+    pairs = zip(evidence.sketches, clean.processes, strict=True)
+    sketches = tuple(replace(sketch, process=process) for sketch, process in pairs)
+    return replace(evidence, sketches=sketches, job=clean.job)
+
+
 @dataclass
 class Sight:
     """One assessment, as it bears on one part. `verdict` is the own judge's, on `unit`."""
@@ -163,7 +175,7 @@ class OwnPart:
         seen = [(essence(p.wait), p.site, p.exited_at, p.records) for p in peers]
         if (basis := (seen, graph is not None)) != self._basis:
             blank = context.blank_incident("stall", origin.job)
-            self._evidence = gather(sight.scene, self.group, peers, quiet, blank)
+            self._evidence = _masked(gather(sight.scene, self.group, peers, quiet, blank), blank)
             self._basis, self._edition = basis, os.urandom(8).hex()
 
     def describe(
