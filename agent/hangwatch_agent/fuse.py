@@ -23,6 +23,10 @@ class Fuse:
                 self.spent += ((now, count),)
             return fits
 
+    def admit(self, count: int) -> str | None:
+        """As `take`, but returns the objection, if there is one."""
+        return None if self.take(count) else self.refusal
+
     @property
     def refusal(self) -> str:
         return f"it would take more than max-kills-per-minute, which is {self.limit}"

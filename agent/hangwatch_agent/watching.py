@@ -4,14 +4,13 @@ import threading
 from collections.abc import Sequence
 
 from hangwatch.judge.judge import Assessment
-from hangwatch.judge.verdict import Decision, Verdict
 from hangwatch.node.control import ProcessStatus, UnitStatus
 from hangwatch.node.model import Identity, JobRecord
 from hangwatch.observe import procfs
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.procfs import Stat
 from hangwatch.observe.table import ProcessTable
-from hangwatch.watch.cases import Cases
+from hangwatch.watch.cases import Restraint
 from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.watcher import INTERVAL, Watcher
 from hangwatch_agent.config import Policy
@@ -21,30 +20,6 @@ from hangwatch_agent.reporter import AgentReporter
 MAX_SHOWN_PROCESSES = 256
 _LONGEST_RETRY_SECONDS = 60
 _LAST_LOOK_SECONDS = 1.0
-
-
-class _Guard:
-    """Stands before a watcher's cases: every ending passes the fuse, and a dry run stops there."""
-
-    def __init__(self, cases: Cases, fuse: Fuse, dry_run: bool) -> None:
-        self._cases, self._hear, self._fuse, self._dry_run = cases, cases.hear, fuse, dry_run
-        self._counted: set[object] = set()
-
-    def _objection(self, verdict: Verdict) -> str | None:
-        unit = verdict.graph.unit
-        if unit.key not in self._counted or not self._cases.is_open(verdict):
-            self._counted.discard(unit.key)
-            if not self._fuse.take(len(unit.live)):
-                return self._fuse.refusal
-            self._counted.add(unit.key)
-        return "a dry run" if self._dry_run else None
-
-    def hear(self, verdict: Verdict) -> bool:
-        would_end = verdict.decide(self._cases.settings.on_stall).end
-        if would_end and (objection := self._objection(verdict)):
-            withheld = Decision(False, f"not ended: {objection}")
-            verdict.decide = lambda on_stall: withheld  # type: ignore[method-assign]
-        return self._hear(verdict)
 
 
 def _units(assessment: Assessment) -> tuple[UnitStatus, ...]:
@@ -109,8 +84,7 @@ class JobWatch:
     def _open(self, root: Stat) -> Watcher:
         lineage, settings = Lineage(root, self._table), self.policy.settings
         watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
-        guard = _Guard(watcher.cases, self._fuse, self.policy.dry_run)
-        watcher.cases.hear = guard.hear  # type: ignore[method-assign]
+        watcher.cases.restraint = Restraint(self._fuse.admit, self.policy.dry_run)
         return watcher
 
     def _step(self, watcher: Watcher) -> float:

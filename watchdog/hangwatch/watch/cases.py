@@ -3,8 +3,10 @@
 import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -34,6 +36,14 @@ RECOVERY_SECONDS = 1.0
 _REMEMBERED_CASES = 16
 
 Key = tuple[object, ...]
+
+
+class Restraint(NamedTuple):
+    """`admit` is asked before so many processes are ended, and returns its objection, if it has
+    one. Once it has agreed, it is not asked again about that hang. A dry run stops after it."""
+
+    admit: Callable[[int], str | None] = lambda _count: None
+    dry_run: bool = False
 
 
 @dataclass
@@ -69,11 +79,13 @@ class Case:
 class Cases:
     def __init__(self, observer: Observer, settings: Settings, reporter: Reporter) -> None:
         self.settings = settings
+        self.restraint = Restraint()
         self.found_stall = False
         self.ended_part = False
         self.ended_job = False
         self._observer, self._reporter = observer, reporter
         self._open: dict[Key, Case] = {}
+        self._admitted: set[Key] = set()
         self._last_ended: list[Case] = []
         self._last_recovered: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
@@ -110,7 +122,18 @@ class Cases:
         self._decide(case, decision, is_news=True)
         return case
 
+    def _restrained(self, verdict: Verdict, decision: Decision) -> Decision:
+        unit = verdict.graph.unit
+        if decision.end and unit.key not in self._admitted:
+            if objection := self.restraint.admit(len(unit.live)):
+                return Decision(False, f"not ended: {objection}")
+            self._admitted.add(unit.key)
+        is_rehearsed = decision.end and self.restraint.dry_run
+        return Decision(False, "not ended: a dry run") if is_rehearsed else decision
+
     def _decide(self, case: Case, decision: Decision, *, is_news: bool) -> None:
+        # Every ending begins here, whoever made the decision.
+        decision = self._restrained(case.verdict, decision)
         case.stages = plan(case.verdict.graph) if decision.end else []
         self._write(case, status="ending" if decision.end else "reported", decision=decision.reason)
         if is_news:
@@ -121,7 +144,7 @@ class Cases:
 
     def hear(self, verdict: Verdict) -> bool:
         """Whether it led to an ending."""
-        decision = verdict.decide(self.settings.on_stall)
+        decision = self._restrained(verdict, verdict.decide(self.settings.on_stall))
         case = self._open.get(verdict.graph.unit.key)
         if case is None and (earlier := self._aftermath_of(verdict)):
             if decision.end:
@@ -295,6 +318,7 @@ class Cases:
         return all(code is None or 0 <= code < 128 for code in codes)
 
     def follow(self, assessment: Assessment) -> None:
+        self._admitted &= self._open.keys()
         if assessment.scene.history.suspended:
             return
         now = assessment.scene.now
