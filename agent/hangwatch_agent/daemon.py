@@ -12,7 +12,7 @@ import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.node.census import Census
-from hangwatch.node.control import Recollection, Status, epoch
+from hangwatch.node.control import Recollection, Status, epoch, require_own_proc
 from hangwatch.node.finder import Finder
 from hangwatch.node.model import Node, Roster
 from hangwatch.node.patience import Patience
@@ -75,9 +75,7 @@ class Daemon:
 
     def recollection(self) -> Recollection:
         roster = Roster(self._jobs.roster.jobs.copy(), self._jobs.roster.members.copy())
-        return Recollection(
-            epoch=self._epoch, roster=roster, keep=self._config.policy.settings.keep
-        )
+        return Recollection(epoch=self._epoch, roster=roster, exemptions=self._config.exemptions)
 
     def _turn(self) -> None:
         self._patience.deadline = time.monotonic() + READING_SECONDS
@@ -170,6 +168,7 @@ def serve(load: Callable[[], Config]) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.put(number))
     config = load()
+    require_own_proc()
     # Incidents hold the stacks of every user's jobs.
     os.umask(0o077)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

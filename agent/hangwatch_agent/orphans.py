@@ -10,7 +10,6 @@ from typing import Literal
 
 import msgspec
 
-from hangwatch.act.keep import is_kept
 from hangwatch.incident.secrets import mask_arguments
 from hangwatch.node import proof
 from hangwatch.node.control import OrphanStatus
@@ -18,6 +17,7 @@ from hangwatch.node.finder import Finder, Finding
 from hangwatch.node.model import Identity, Node, Resident
 from hangwatch.node.proof import Orphan
 from hangwatch.node.reaper import Batch, reap
+from hangwatch.node.rules import is_spared, spared_since
 from hangwatch.observe.table import ProcessTable
 from hangwatch.text import shorten
 from hangwatch_agent.archive import Entry
@@ -45,11 +45,6 @@ class Sighting(msgspec.Struct, kw_only=True):
 def _policy(node: Node, config: Config, process: Resident) -> Policy:
     job = node.job(process)
     return config.policy_for(job.root if job else process)
-
-
-def _is_spared(node: Node, config: Config, process: Resident) -> bool:
-    policy = _policy(node, config, process)
-    return not policy.watch or is_kept(process.command, process.variables, policy.settings.keep)
 
 
 def _wanted_fate(policy: Policy) -> Fate:
@@ -104,9 +99,9 @@ class Orphans:
         due = {identity for identity, s in before.items() if self._is_due(node, config, s)}
         # Nobody is ended on old evidence.
         self._finder.forget({identity for identity in due if before[identity].fate != "fuse"})
-        is_spared = functools.partial(_is_spared, node, config)
+        is_kept = functools.partial(is_spared, node, config.exemptions)
         condemned = self._condemned(node, config)
-        finding = self._finder.find(node, config.in_scope, is_spared, condemned)
+        finding = self._finder.find(node, config.in_scope, is_kept, condemned)
 
         unknown = {process.identity for process in node.subtree(finding.undecided).values()}
         self.sightings = {identity: s for identity, s in before.items() if identity in unknown}
@@ -131,7 +126,7 @@ class Orphans:
             if root in before and before[root].family in families
         ]
         if ready:
-            self._dispatch(node, config, ready, proof.leftovers(node, finding.orphans, is_spared))
+            self._dispatch(node, config, ready, proof.leftovers(node, finding.orphans, is_kept))
         return finding
 
     def _incident_of(self, process: Resident, entries: list[Entry]) -> Entry | None:
@@ -167,6 +162,7 @@ class Orphans:
                 policy.settings,
                 job=job.origin.job if job else None,
                 leftovers=[process for process in leftovers if node.job_key(process) == key],
+                spared=spared_since(node, config.exemptions, orphans[0].process.start),
                 dry_run=fate == "dry-run",
                 withheld={"report": "--on-orphan is report", "fuse": self._fuse.refusal}.get(fate),
             )
@@ -195,7 +191,8 @@ class Orphans:
     def note_leftovers(self, node: Node, config: Config, finding: Finding) -> None:
         """Call once new jobs are known: they are nobody's leftovers. Each is logged once."""
         now, before = time.monotonic(), self._leftovers
-        left = proof.leftovers(node, finding.orphans, functools.partial(_is_spared, node, config))
+        is_kept = functools.partial(is_spared, node, config.exemptions)
+        left = proof.leftovers(node, finding.orphans, is_kept)
         self._leftovers, listed = {}, 0
         for process in left:
             since = before.get(process.identity, now)

@@ -91,6 +91,18 @@ def test_a_scope_takes_whole_names(load):
     assert [scope.matches(job(cwd=cwd)) for cwd in folders] == [True, True, False, False]
 
 
+def test_a_folder_may_begin_with_a_tilde(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/srv/ci")
+    config = load("scope-dir = '~'\nincident-dir = '~/found'\ndry-run = 'yes'")
+    assert config.scope.dir == ("/srv/ci",)
+    assert (config.policy.settings.incident_dir, config.policy.dry_run) == ("/srv/ci/found", True)
+
+
+def test_a_whole_pyproject_will_do(tmp_path):
+    (path := tmp_path / "pyproject.toml").write_text("[project]\n[tool.hangwatch]\nretention = 5")
+    assert load_config(str(path), {}).retention == 5
+
+
 @pytest.mark.parametrize("bom", [codecs.BOM_UTF8, b""])
 def test_a_file_from_windows_or_in_pyproject_form(load, bom):
     assert load(bom + b"[tool.hangwatch]\r\nretention = 5\r\n").retention == 5
@@ -112,6 +124,8 @@ def test_a_file_from_windows_or_in_pyproject_form(load, bom):
         ("[[rule]]\non-stall = 'kill'", "rule 1: say what it is for"),
         ("[[rule]]\ncommand = '('", "rule 1: command: '(' is not a regular expression"),
         ("[[rule]]\nuser = 0\nhub = 'x'", "rule 1: unknown key 'hub'"),
+        ("[[rule]]\ncommand = 'a{99999999999}'", "is not a regular expression"),
+        pytest.param(f"retention = {'9' * 5000}", "agent.toml", id="a huge number"),
         ("keep = ", "is not valid TOML"),
     ],
 )

@@ -1,5 +1,6 @@
 """Real jobs die, and their workers go while everything that only looks like them stays."""
 
+import json
 import sys
 
 import pytest
@@ -193,6 +194,49 @@ def test_reap_obeys_the_agents_keep_list(machine):
     assert machine.reap() == []
     machine.kill(agent)
     assert pids_of(*machine.reap()) == set(orphans)
+
+
+@pytest.mark.parametrize("reaper", ["the agent", "reap, told by the agent", "reap, from the file"])
+def test_what_a_rule_spares_stays_below_an_orphan(machine, reaper):
+    rules = """
+        [[rule]]
+        command = "sleep 1001"
+        watch = false
+        [[rule]]
+        command = "sleep"
+        keep = "1002"
+    """
+    config = machine.sandbox.write("agent.toml", rules)
+    machine.start(sys.executable, "sleepers.py")
+    child, *spared, plain = (machine.pid(name) for name in ("child", "1001", "1002", "1003"))
+    machine.kill(machine.pid("first"))
+    if reaper == "reap, from the file":
+        machine.sandbox.environment["HANGWATCH_CONFIG"] = str(config)
+    else:
+        grace = "0" if reaper == "the agent" else "1h"
+        machine.start_agent("--config", config, "--orphan-grace", grace)
+    if reaper != "the agent":
+        machine.reap()
+    assert pids_of(*machine.await_incidents("orphans", status="ended")) == {child, plain}
+    assert all(map(machine.is_running, spared))
+
+
+def test_the_dry_run_variable_holds_for_reap_and_secrets_stay_out(machine):
+    secret = "hunter2hunter2"
+    machine.start(sys.executable, "children.py", "fork", secret, env={"API_TOKEN": secret})
+    orphans = {machine.pid("child0"), machine.pid("child1")}
+    machine.kill(machine.pid("parent"))
+    result = machine.run("hangwatch", "reap", "--json", env={"HANGWATCH_DRY_RUN": "1"})
+    assert pids_of(*json.loads(result.stdout)) == orphans
+    assert all(map(machine.is_running, orphans))
+    assert secret not in result.stdout
+
+
+@needs_namespace
+@pytest.mark.parametrize("command", [["hangwatch", "reap"], ["hangwatch-agent"]])
+def test_another_namespaces_proc_is_refused(machine, command):
+    result = machine.run("unshare", "--pid", "--fork", *command, "--dry-run")
+    assert (result.returncode, "--mount-proc" in result.stderr) == (125, True)
 
 
 def test_a_scope_leaves_the_rest_alone(machine):

@@ -35,16 +35,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Option(NamedTuple):
+    """One without a metavar is a switch."""
+
     parse: Callable[[object], object]
-    metavar: str
-    help: str
+    metavar: str = ""
+    help: str = ""
+    is_repeatable: bool = False
+
+
+Options = Mapping[str, Option]
 
 
 def _is_off(value: object) -> bool:
     return value is False or str(value).strip().lower() in ("off", "none")
 
 
-def _timeout(value: object) -> float:
+def parse_period(value: object) -> float:
     if (seconds := parse_duration(value)) == 0:
         raise ValueError("must be longer than 0")
     return seconds
@@ -60,6 +66,14 @@ def _text(value: object) -> str:
     return value
 
 
+def parse_folder(value: object) -> str:
+    return os.path.expanduser(_text(value))
+
+
+def _optional_folder(value: object) -> str | None:
+    return None if _is_off(value) else parse_folder(value).strip()
+
+
 def _optional_text(value: object) -> str | None:
     return None if _is_off(value) else _text(value).strip()
 
@@ -73,8 +87,9 @@ def _one_of(*choices: str) -> Callable[[object], str]:
     return parse
 
 
-def _switch(value: object) -> bool:
-    return _one_of("on", "off", "true", "false", "1", "0")(value) in ("on", "true", "1")
+def parse_switch(value: object) -> bool:
+    word = _one_of("on", "off", "true", "false", "yes", "no", "1", "0")(value)
+    return word in ("on", "true", "yes", "1")
 
 
 def _patterns(value: object) -> tuple[str, ...]:
@@ -82,7 +97,9 @@ def _patterns(value: object) -> tuple[str, ...]:
 
 
 OPTIONS = {
-    "stall_timeout": Option(_timeout, "DURATION", "How long a unit may make no progress [120s]."),
+    "stall_timeout": Option(
+        parse_period, "DURATION", "How long a unit may make no progress [120s]."
+    ),
     "heartbeat_timeout": Option(
         _optional_timeout, "DURATION", "How long a process that beats may go without [off]."
     ),
@@ -95,14 +112,23 @@ OPTIONS = {
     "on_orphan": Option(
         _one_of("report", "kill"), "report|kill", "What happens to orphaned workers [kill]."
     ),
-    "incident_dir": Option(_text, "DIR", "Where incidents are written [hangwatch-incidents]."),
+    "incident_dir": Option(
+        parse_folder, "DIR", "Where incidents are written [hangwatch-incidents]."
+    ),
     "publish": Option(_optional_text, "ENDPOINT", "Bind a ZeroMQ publisher."),
     "hub": Option(_optional_text, "ENDPOINT", "Report to a hub."),
-    "keys": Option(_optional_text, "DIR", "CURVE keys, for TCP endpoints beyond loopback."),
+    "keys": Option(_optional_folder, "DIR", "CURVE keys, for TCP endpoints beyond loopback."),
     "orphan_grace": Option(parse_duration, "DURATION", "Agent: how long an orphan may live [30s]."),
     "kill_grace": Option(parse_duration, "DURATION", "Time between SIGTERM and SIGKILL [3s]."),
-    "ledger": Option(_switch, "on|off", "Have pytest write a test ledger beside incidents [on]."),
-    "keep": Option(_patterns, "PATTERN", "Never end a command line that matches. Repeatable."),
+    "ledger": Option(
+        parse_switch, "on|off", "Have pytest write a test ledger beside incidents [on]."
+    ),
+    "keep": Option(
+        _patterns,
+        "PATTERN",
+        "Never end a command line that matches. Repeatable.",
+        is_repeatable=True,
+    ),
 }
 
 
@@ -110,41 +136,46 @@ def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parse(name: str, value: object, origin: str) -> object:
+def _parse(option: Option, value: object, origin: str) -> object:
     try:
-        return OPTIONS[name].parse(value)
+        return option.parse(value)
     except ValueError as error:
         raise HangwatchError(f"{origin}: {error}") from None
 
 
-def from_flags(flags: Mapping[str, object]) -> dict[str, object]:
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
-    return {name: _parse(name, value, flag_name(name)) for name, value in given.items()}
+def from_flags(flags: Mapping[str, object], options: Options = OPTIONS) -> dict[str, object]:
+    return {
+        name: _parse(options[name], value, flag_name(name))
+        for name, value in flags.items()
+        if name in options and value not in (None, ()) and value is not False
+    }
 
 
-def from_variables(environ: Mapping[str, str]) -> dict[str, object]:
-    values = {}
-    for name in OPTIONS:
-        variable = f"HANGWATCH_{name.upper()}"
-        value = environ.get(variable, "")
+def from_invocation(flags: Mapping[str, object], options: Options = OPTIONS) -> dict[str, object]:
+    """Options from variables, and from the flags that beat them."""
+    values = from_flags(flags, options)
+    for name in [name for name in options if name not in values]:
+        value = os.environ.get(variable := f"HANGWATCH_{name.upper()}", "")
         # HANGWATCH_KEEP=1 marks a process as kept; it is not the pattern "1".
         if value and not (name == "keep" and value in ("0", "1")):
-            values[name] = _parse(name, value, variable)
+            values[name] = _parse(options[name], value, variable)
     return values
 
 
-def from_table(table: Mapping[str, object], origin: str) -> dict[str, object]:
+def from_table(
+    table: Mapping[str, object], origin: str, options: Options = OPTIONS
+) -> dict[str, object]:
     """Options from a TOML table, whose keys may use hyphens or underscores."""
     values: dict[str, object] = {}
     for key, value in table.items():
         name = key.replace("-", "_")
-        if name not in OPTIONS:
-            similar = difflib.get_close_matches(name, OPTIONS, n=1)
+        if name not in options:
+            similar = difflib.get_close_matches(name.lower(), options, n=1)
             hint = f"; did you mean {similar[0].replace('_', '-')}?" if similar else ""
             raise HangwatchError(f"{origin}: unknown key {key!r}{hint}")
         if name in values:
             raise HangwatchError(f"{origin}: {key!r} is set twice")
-        values[name] = _parse(name, value, f"{origin}: {key}")
+        values[name] = _parse(options[name], value, f"{origin}: {key}")
     return values
 
 
@@ -172,7 +203,7 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
         import tomli as tomllib
     try:
         return dict(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise HangwatchError(f"{path} is not valid TOML: {error}") from None
 
 
@@ -200,5 +231,5 @@ def from_pyproject(start: Path) -> dict[str, object]:
 
 def load_settings(flags: Mapping[str, object], defaults: Settings) -> Settings:
     """Flags beat variables, which beat pyproject.toml, which beats `defaults`."""
-    values = from_pyproject(Path.cwd()) | from_variables(os.environ) | from_flags(flags)
+    values = from_pyproject(Path.cwd()) | from_invocation(flags)
     return msgspec.structs.replace(defaults, **values)

@@ -1,6 +1,7 @@
 """`hangwatch reap`."""
 
 import contextlib
+import functools
 import os
 import time
 from collections import defaultdict
@@ -9,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import msgspec
 
-from hangwatch.act.keep import is_kept
 from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
@@ -18,44 +18,51 @@ from hangwatch.node import control
 from hangwatch.node.census import Census
 from hangwatch.node.finder import Finder
 from hangwatch.node.model import Node, Resident, Roster
-from hangwatch.node.options import given_options, option_flags, runtime_dir_flag
+from hangwatch.node.options import DRY_RUN, option_flags, runtime_dir_flag
 from hangwatch.node.patience import Patience
 from hangwatch.node.proof import Orphan
 from hangwatch.node.reaper import Batch, reap
+from hangwatch.node.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
 from hangwatch.node.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
 from hangwatch.observe.table import ProcessTable
 from hangwatch.report.safety import inert
-from hangwatch.settings import OPTIONS, Settings, load_settings
+from hangwatch.settings import Settings, from_invocation, load_settings
 from hangwatch.text import shorten
 
 SOME_SURVIVED = 1
 _SECOND_LOOK_SECONDS = 0.3
 _PATIENCE_SECONDS = 6.0
 _PARALLEL_JOBS = 8
+_OWN_OPTIONS = {"dry_run": DRY_RUN, **SCOPE_OPTIONS}
 
 
 def _ask_agent(runtime_dir: str | None) -> control.Recollection:
-    """An agent that happens to run knows more: who belonged to whom, and what to keep."""
+    """An agent that happens to run knows more: who belonged to whom. What to keep is
+    otherwise taken from its file."""
     with contextlib.suppress(HangwatchError):
         known = control.ask_for(control.Recollection, control.Question(ask="roster"), runtime_dir)
         if known.epoch == control.epoch():
             return known
-    return control.Recollection(epoch=control.epoch(), roster=Roster())
+    path = agent_file(None)
+    is_private = path and os.path.exists(path) and not os.access(path, os.R_OK)
+    exemptions = read_exemptions(path) if path and not is_private else ()
+    return control.Recollection(epoch=control.epoch(), roster=Roster(), exemptions=exemptions)
 
 
-def _find(table: ProcessTable, roster: Roster, scope: Selector, settings: Settings) -> list[Batch]:
+def _find(
+    table: ProcessTable, known: control.Recollection, scope: Selector, settings: Settings
+) -> list[Batch]:
     patience = Patience(_PATIENCE_SECONDS)
     census = Census(table, patience)
-
-    def is_spared(process: Resident) -> bool:
-        return is_kept(process.command, process.variables, settings.keep)
+    roster, exemptions = known.roster, (*known.exemptions, Exemption(keep=settings.keep))
 
     def in_scope(process: Resident) -> bool:
         return is_ours_to_watch(process) and scope.matches(process)
 
     def look() -> list[Orphan]:
         census.refresh(thorough=True)
-        return Finder(patience).find(node(), in_scope, is_spared).orphans
+        is_kept = functools.partial(is_spared, node(), exemptions)
+        return Finder(patience).find(node(), in_scope, is_kept).orphans
 
     def node() -> Node:
         return Node(census.residents, roster, os.getpid())
@@ -69,9 +76,10 @@ def _find(table: ProcessTable, roster: Roster, scope: Selector, settings: Settin
     for orphan in look():
         if orphan.root in first:
             families[orphan.family].append(orphan)
+    spared = spared_since(node(), exemptions, min(identity.start for identity in first))
     jobs = (node().job(orphans[0].process) for orphans in families.values())
     return [
-        Batch(orphans, settings, job.origin.job if job else None)
+        Batch(orphans, settings, job.origin.job if job else None, spared=spared)
         for orphans, job in zip(families.values(), jobs, strict=True)
     ]
 
@@ -89,23 +97,23 @@ def _print(incidents: list[Incident]) -> None:
 
 
 @click.command("reap")
-@click.option("--dry-run", is_flag=True, help="Find and record them, and send no signal.")
 @click.option("--json", "as_json", is_flag=True, help="Print their incidents as a JSON list.")
 @setting_flags("incident_dir", "keep", "kill_grace", "publish", "keys")
-@option_flags(SCOPE_OPTIONS)
+@option_flags(_OWN_OPTIONS)
 @runtime_dir_flag
-def command(dry_run: bool, as_json: bool, runtime_dir: str | None, **flags: object) -> int:
+def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     """End this node's orphaned workers now.
 
     Root ends everybody's, and any other user their own.
     """
-    scope = scope_from(given_options(SCOPE_OPTIONS, flags, os.environ))
-    settings = load_settings({name: flags[name] for name in flags.keys() & OPTIONS}, Settings())
+    own = from_invocation(flags, _OWN_OPTIONS)
+    scope, dry_run = scope_from(own), bool(own.get("dry_run"))
+    settings = msgspec.structs.replace(load_settings(flags, Settings()), hub=None)
+    control.require_own_proc()
     known = _ask_agent(runtime_dir)
-    settings = msgspec.structs.replace(settings, hub=None, keep=(*settings.keep, *known.keep))
     table = ProcessTable()
     with start_reporting(settings) as (reporter, _), ThreadPoolExecutor(_PARALLEL_JOBS) as pool:
-        batches = _find(table, known.roster, scope, settings)
+        batches = _find(table, known, scope, settings)
         reaped = pool.map(lambda b: reap(b._replace(dry_run=dry_run), table, reporter), batches)
         incidents = list(filter(None, reaped))
     if as_json:

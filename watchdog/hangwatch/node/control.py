@@ -4,6 +4,7 @@ A question is one line of JSON, and so is each answer. An empty line ends the an
 """
 
 import os
+import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import CiJob, Job, Record, Role
 from hangwatch.incident.reading import MAX_BYTES
 from hangwatch.node.model import Roster
+from hangwatch.node.rules import Exemption
 from hangwatch.observe import procfs
 
 SYSTEM_RUNTIME_DIR = Path("/run/hangwatch")
@@ -72,15 +74,24 @@ class Status(Record, frozen=True, kw_only=True):
 
 
 class Recollection(Record, frozen=True, kw_only=True):
-    """A roster, which holds only in the `epoch` that it was made in, and the keep list."""
+    """A roster, which holds only in the `epoch` that it was made in, and what to spare."""
 
     epoch: str
     roster: Roster
-    keep: tuple[str, ...] = ()
+    exemptions: tuple[Exemption, ...]
 
 
 def _pid_namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino
+
+
+def require_own_proc() -> None:
+    """A pid that is read in another namespace's /proc names a stranger when it is signalled."""
+    status = procfs.read("/proc/self/status")
+    if not status or re.search(rb"^NSpid:\s+\d+\t\d", status, re.MULTILINE):
+        raise HangwatchError(
+            "/proc does not show this PID namespace; mount its own, as `unshare --mount-proc` does"
+        )
 
 
 def epoch() -> str:

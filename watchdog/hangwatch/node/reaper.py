@@ -1,7 +1,7 @@
 """One job's orphans: their stacks, the incident, the kill and what is left behind."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from hangwatch.judge.scene import Scene
 from hangwatch.node import proof
 from hangwatch.node.holdings import HeldFiles, listening_ports
 from hangwatch.node.kinds import rank_number
-from hangwatch.node.model import Resident
+from hangwatch.node.model import Identity, Resident
 from hangwatch.node.proof import Orphan
 from hangwatch.observe import procfs
 from hangwatch.observe.lineage import Lineage
@@ -23,9 +23,8 @@ from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import Origin, read_origin
 from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings
-from hangwatch.text import shorten
-from hangwatch.watch import context
 from hangwatch.watch.reporter import Reporter
+from hangwatch.watch.sweep import orphans_incident, with_outcome
 
 # Seen without its parent, a worker's fork looks like a worker, and a rank may look like nothing.
 _ROLES: dict[str, Role] = {
@@ -40,28 +39,30 @@ _ROLES: dict[str, Role] = {
 class Batch(NamedTuple):
     """`withheld` says why they are not to be ended. `earlier` is their incident, if they have one.
 
-    `job` is None where the job was never seen alive.
+    `job` is None where the job was never seen alive. `spared` stay, even as their descendants.
     """
 
     orphans: Sequence[Orphan]
     settings: Settings
     job: Job | None = None
     leftovers: Sequence[Resident] = ()
+    spared: Collection[Identity] = ()
     dry_run: bool = False
     withheld: str | None = None
     earlier: Incident | None = None
 
 
-def _summary(processes: Sequence[Process], count: int) -> str:
-    tests = sorted({process.test for process in processes if process.test})
-    source = f", left by {', '.join(tests[:3])}{' and others' * (len(tests) > 3)}" if tests else ""
-    memory = sum(process.memory_bytes or 0 for process in processes) >> 20
-    on_gpus = sum(gpu.memory_bytes or 0 for process in processes for gpu in process.gpus) >> 20
-    ports = sorted({port for process in processes for port in process.ports})
-    held = [f"{memory} MiB of memory", *[f"{on_gpus} MiB on GPUs"] * bool(on_gpus)]
-    if ports:
-        held.append(f"port{'s' * (len(ports) > 1)} {shorten(', '.join(map(str, ports)), 60)}")
-    return f"{count} process{'es' * (count > 1)} outlived the job{source}; held: {', '.join(held)}"
+class _SparingEnder(Ender):
+    """Rules keep processes by more than a command line."""
+
+    def __init__(self, observer: Observer, batch: Batch) -> None:
+        super().__init__(observer.lineage, batch.settings.keep, observer.refresh)
+        self._spared = batch.spared
+
+    def kept(self) -> set[int]:
+        members = self._lineage.members.items()
+        spared = [pid for pid, m in members if Identity(pid, m.stat.start) in self._spared]
+        return super().kept() | self._lineage.below(spared)
 
 
 def _lineage(processes: Sequence[Resident], table: ProcessTable) -> Lineage | None:
@@ -115,15 +116,8 @@ def _describe(batch: Batch, observer: Observer, ender: Ender) -> Incident | None
     roots = {orphan.root.pid for orphan in batch.orphans}
     described, notes = describe_processes(scene, doomed, roots)
     processes = tuple(_as_orphan(p, proved.get(p.pid)) for p in described)
-    tests = {process.test for process in processes} - {None}
-    return msgspec.structs.replace(
-        context.blank_incident("orphans", observer.origin.job),
-        summary=_summary(processes, len(doomed)),
-        test=tests.pop() if len(tests) == 1 else None,
-        processes=processes,
-        leftovers=_leftovers(batch, observer.origin, observer.lineage.table),
-        notes=tuple(notes),
-    )
+    leftovers = _leftovers(batch, observer.origin, observer.lineage.table)
+    return orphans_incident(observer.origin.job, processes, len(doomed), leftovers, notes)
 
 
 def _decide(batch: Batch, incident: Incident) -> Incident:
@@ -147,17 +141,8 @@ def _end(batch: Batch, incident: Incident, ender: Ender) -> Incident:
         for orphan in batch.orphans[:MAX_PROCESSES]:
             files.add(orphan.process.pid)
         actions = ender.end(None, batch.settings.kill_grace)
-        has_worked = not actions or any(action.outcome == "exited" for action in actions)
-        return msgspec.structs.replace(
-            incident,
-            revision=incident.revision + 1,
-            status="ended" if has_worked else "reported",
-            decision=context.as_done(incident.decision)
-            if has_worked
-            else "not ended: no signal had any effect",
-            actions=(*incident.actions, *actions),
-            left_files=tuple(sorted({*incident.left_files, *files.remaining()})),
-        )
+        left_files = tuple(sorted({*incident.left_files, *files.remaining()}))
+    return msgspec.structs.replace(with_outcome(incident, actions), left_files=left_files)
 
 
 def reap(batch: Batch, table: ProcessTable, reporter: Reporter) -> Incident | None:
@@ -168,7 +153,7 @@ def reap(batch: Batch, table: ProcessTable, reporter: Reporter) -> Incident | No
     origin = read_origin(lineage.root.pid)._replace(outer_test=None)
     origin = origin._replace(job=batch.job or origin.job)
     with contextlib.closing(Observer(lineage, origin)) as observer:
-        ender = Ender(lineage, batch.settings.keep, observer.refresh)
+        ender = _SparingEnder(observer, batch)
         if batch.earlier:
             incident = msgspec.structs.replace(batch.earlier, revision=batch.earlier.revision + 1)
         elif described := _describe(batch, observer, ender):

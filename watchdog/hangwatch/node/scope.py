@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from hangwatch.node.model import Resident
-from hangwatch.settings import Option
+from hangwatch.settings import Option, parse_folder
 
 Value = TypeVar("Value")
 
@@ -73,24 +73,25 @@ def _cgroup(pattern: str) -> str:
 def _expression(pattern: str) -> str:
     try:
         return re.compile(pattern).pattern
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
-SELECTOR_FIELDS: dict[str, Callable[[object], object]] = {
-    "user": _each(_uid),
-    "cgroup": _each(_cgroup),
-    "dir": _each(os.path.realpath),
-    "command": _each(_expression),
-}
+def _folder(text: str) -> str:
+    return os.path.realpath(parse_folder(text))
+
+
 SCOPE_OPTIONS = {
-    "scope_user": Option(SELECTOR_FIELDS["user"], "USER", "Only this user's jobs. Repeatable."),
-    "scope_cgroup": Option(
-        SELECTOR_FIELDS["cgroup"], "GLOB", "Only jobs in or below this cgroup. Repeatable."
-    ),
-    "scope_dir": Option(
-        SELECTOR_FIELDS["dir"], "DIR", "Only jobs that run in or below this folder. Repeatable."
-    ),
+    f"scope_{name}": Option(_each(parse), metavar, f"Only {jobs}. Repeatable.", is_repeatable=True)
+    for name, parse, metavar, jobs in (
+        ("user", _uid, "USER", "this user's jobs"),
+        ("cgroup", _cgroup, "GLOB", "jobs in or below this cgroup"),
+        ("dir", _folder, "DIR", "jobs that run in or below this folder"),
+    )
+}
+SELECTOR_OPTIONS = {
+    **{name.removeprefix("scope_"): option for name, option in SCOPE_OPTIONS.items()},
+    "command": Option(_each(_expression)),
 }
 
 

@@ -1,11 +1,12 @@
 """What is left when a job's command has ended: orphans are ended, and the rest listed."""
 
 import time
+from collections.abc import Sequence
 
 import msgspec
 
 from hangwatch.act.ender import Ender
-from hangwatch.incident.model import Action, Process
+from hangwatch.incident.model import Action, Incident, Job, Process
 from hangwatch.judge.describe import describe_processes
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.leftovers import orphan_reasons
@@ -43,11 +44,51 @@ def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHist
         time.sleep(0.03)
 
 
-def _summary(orphans: tuple[Process, ...]) -> str:
+def _summary(orphans: Sequence[Process], count: int) -> str:
     tests = sorted({orphan.test for orphan in orphans if orphan.test})
-    count = f"{len(orphans)} process{'es' * (len(orphans) > 1)}"
     source = f", left by {', '.join(tests[:3])}{' and others' * (len(tests) > 3)}" if tests else ""
-    return f"{count} outlived the job{source}"
+    memory = sum(orphan.memory_bytes or 0 for orphan in orphans) >> 20
+    on_gpus = sum(gpu.memory_bytes or 0 for orphan in orphans for gpu in orphan.gpus) >> 20
+    ports = sorted({port for orphan in orphans for port in orphan.ports})
+    held = [f"{memory} MiB of memory", *[f"{on_gpus} MiB on GPUs"] * bool(on_gpus)]
+    if ports:
+        held.append(f"port{'s' * (len(ports) > 1)} {shorten(', '.join(map(str, ports)), 60)}")
+    return f"{count} process{'es' * (count > 1)} outlived the job{source}; held: {', '.join(held)}"
+
+
+def orphans_incident(
+    job: Job | None,
+    orphans: tuple[Process, ...],
+    count: int,
+    leftovers: tuple[Process, ...],
+    notes: Sequence[str],
+) -> Incident:
+    """`count` includes the orphans that were too many to describe."""
+    tests = {orphan.test for orphan in orphans} - {None}
+    incident = msgspec.structs.replace(
+        context.blank_incident("orphans", job),
+        summary=_summary(orphans, count),
+        test=tests.pop() if len(tests) == 1 else None,
+        processes=orphans,
+        leftovers=leftovers,
+        notes=tuple(notes),
+    )
+    return context.without_secret_values(incident)
+
+
+def with_outcome(incident: Incident, actions: Sequence[Action]) -> Incident:
+    """The next revision of an incident whose orphans were being ended."""
+    outcomes = {action.outcome for action in actions} - {"kept"}
+    has_worked = not outcomes or "exited" in outcomes
+    return msgspec.structs.replace(
+        incident,
+        revision=incident.revision + 1,
+        status="ended" if has_worked else "reported",
+        decision=context.as_done(incident.decision)
+        if has_worked
+        else "not ended: no signal had any effect",
+        actions=(*incident.actions, *actions),
+    )
 
 
 def _list(reporter: Reporter, leftovers: tuple[Process, ...]) -> None:
@@ -93,33 +134,20 @@ def sweep(
     described, notes = describe_processes(scene, doomed)
     orphans = tuple(msgspec.structs.replace(p, orphan_reason=reasons[p.pid]) for p in described)
     will_end = bool(everything) or settings.on_orphan == "kill"
-    tests = {orphan.test for orphan in orphans} - {None}
     incident = msgspec.structs.replace(
-        context.blank_incident("orphans", observer.origin.job),
-        summary=_summary(orphans),
-        test=tests.pop() if len(tests) == 1 else None,
+        orphans_incident(observer.origin.job, orphans, len(doomed), others, notes),
         status="ending" if will_end else "reported",
         decision=f"ending: {everything or '--on-orphan is kill'}"
         if will_end
         else "not ended: --on-orphan is report",
-        processes=orphans,
-        leftovers=others,
-        notes=tuple(notes),
     )
-    incident = context.without_secret_values(incident)
     reporter.announce(incident, reporter.record(incident))
     if not will_end:
         return []
     roots = None if everything else [process.pid for process in doomed]
     grace = min(settings.kill_grace, _HURRIED_GRACE) if hurried else settings.kill_grace
     actions = ender.end(roots, grace)
-    incident = msgspec.structs.replace(
-        incident,
-        revision=2,
-        status="ended",
-        decision=context.as_done(incident.decision),
-        actions=tuple(actions),
-    )
+    incident = with_outcome(incident, actions)
     reporter.record(incident)
     reporter.conclude(incident)
     return actions
