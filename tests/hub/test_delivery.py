@@ -214,3 +214,8 @@ def test_systemd_understands_the_unit(sandbox):
     unit = sandbox.write("hangwatch-hub.service", text.replace("/usr/local/bin/hangwatch-hub", HUB))
     result = sandbox.run("systemd-analyze", "verify", unit)
     assert (result.returncode, "hangwatch-hub" in result.stderr) == (0, False), result.stderr
+
+
+def test_a_host_name_that_is_not_utf8_is_still_reported():
+    data = protocol.encode(protocol.Report(serial=1, host="caf\udce9"))
+    assert protocol.from_node([data]) == protocol.Report(serial=1, host=r"caf\udce9")

@@ -17,6 +17,11 @@ def test_a_file_reads_back_however_it_was_saved(encoding):
     assert decode_incident(TEXT.replace("\n", "\r\n").encode(encoding)) == stall()
 
 
+def test_text_that_is_not_utf8_is_stored_as_escapes():
+    stored = decode_incident(encode(replace(stall(), notes=("/srv/caf\udce9",))))
+    assert stored == replace(stall(), notes=(r"/srv/caf\udce9",))
+
+
 def test_every_cut_is_called_truncated():
     data = encode(orphans()).rstrip()
     for size in range(1, len(data)):

@@ -94,6 +94,7 @@ def test_a_narrow_terminal_wraps_the_verdict_and_loses_none_of_it(monkeypatch):
     shown = text(stall(64), Terminal)
     assert max(map(len, shown.splitlines())) <= 40
     assert stall().summary in " ".join(shown.split())
+    assert "  advice   Every rank must enter the\n           same collectives" in shown
 
 
 def test_an_ascii_stream_gets_ascii():

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import msgspec
 
+from hangwatch.incident.store import encode_with
 from hangwatch.judge.fleet_model import Finding, FleetIncident, Name, Part, Plain, Ruling
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -59,12 +60,15 @@ class Receipt(Plain, frozen=True, kw_only=True, tag="receipt.1"):
     wants_whole: bool = False
 
 
-encode = msgspec.msgpack.encode
 _TO_HUB: msgspec.msgpack.Decoder[Report | Delivery] = msgspec.msgpack.Decoder(Report | Delivery)
 _TO_NODE: msgspec.msgpack.Decoder[Answer | Notice | Receipt] = msgspec.msgpack.Decoder(
     Answer | Notice | Receipt
 )
 MALFORMED = (msgspec.DecodeError, ValueError, RecursionError, OverflowError)
+
+
+def encode(message: Plain) -> bytes:
+    return encode_with(msgspec.msgpack.encode, message)
 
 
 def from_node(frames: list[bytes]) -> Report | Delivery | None:

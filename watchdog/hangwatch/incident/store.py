@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -19,7 +20,26 @@ def new_identity() -> tuple[str, str]:
 
 
 def encode(incident: Incident) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(incident), indent=1) + b"\n"
+    return msgspec.json.format(encode_with(msgspec.json.encode, incident), indent=1) + b"\n"
+
+
+def encode_with(encoder: Callable[[object], bytes], value: msgspec.Struct) -> bytes:
+    """A path or a variable that is not UTF-8 must not cost the incident."""
+    try:
+        return encoder(value)
+    except UnicodeEncodeError:
+        return encoder(_without_surrogates(msgspec.to_builtins(value)))
+
+
+def _without_surrogates(value: object) -> object:
+    match value:
+        case str():
+            return value.encode(errors="backslashreplace").decode()
+        case dict():
+            return {key: _without_surrogates(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_without_surrogates(item) for item in value]
+    return value
 
 
 def check_writable(folder: Path) -> None:

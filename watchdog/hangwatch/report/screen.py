@@ -45,8 +45,11 @@ class Screen:
             self._write(text, indent)
             return
         hang = min(hang, room // 4)
-        for number, piece in enumerate(text.wrap(self._console, room - hang, overflow="fold")):
-            self._write(piece, indent + hang * (number > 0))
+        first = text.wrap(self._console, room, overflow="fold")[0]
+        rest = text[len(text) - len(text.plain[len(first) :].lstrip()) :]
+        self._write(first, indent)
+        for piece in rest.wrap(self._console, room - hang, overflow="fold") if rest else ():
+            self._write(piece, indent + hang)
 
     def heading(self, *parts: Part) -> None:
         self.line()
