@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint accuracy
+.PHONY: demo test test-systemd lint accuracy bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -18,6 +18,10 @@ demo: .venv/demo.installed
 test: .venv/dev.installed
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
+# The shipped unit under real systemd, in a container. It needs root and debootstrap.
+test-systemd: .venv/dev.installed
+	tests/agent/systemd/run.sh
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,3 +31,9 @@ lint: .venv/dev.installed
 accuracy: .venv/dev.installed
 	$(BIN)/python -m benchmarks.accuracy.score --mode run
 	$(BIN)/python -m benchmarks.accuracy.score --mode attach
+
+# Every figure in docs/figures.md but accuracy. The agent's need root.
+bench: .venv/dev.installed .venv/bench.installed
+	for name in agent costs injob triage hub sudden_death comparison; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done

@@ -1,6 +1,6 @@
 """hangwatch beside other tools, on the pytest cases: python -m benchmarks.comparison
 
-Needs pytest-pystack too. Each tool gets a limit of 10 s, and a case gets 40 s before it counts as
+Needs the `bench` extra. Each tool gets a limit of 10 s, and a case gets 40 s before it counts as
 never ending.
 """
 

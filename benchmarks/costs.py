@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from hangwatch.observe.tools import py_spy_path
+from hangwatch.settings import Settings
 from tests.support import HANGWATCH, Sandbox, wait_for
 
 RUN = (HANGWATCH, "run", "--")
@@ -120,7 +121,34 @@ def stuck_ranks(box):
     return f"py-spy on each in turn {theirs:.1f} s, verdict {ours:.1f} s: {theirs / ours:.0f} times"
 
 
-BENCHMARKS = {f.__name__: f for f in (start_up, computing, all_reduce, output, stuck_ranks)}
+def delay(box):
+    """At the default timeout. The hangs begin at different points between two samples."""
+    source = """
+        import sys, time
+        until = time.time() + float(sys.argv[1])
+        while time.time() < until:
+            pass
+        open(f"{sys.argv[1]}-began", "w").write(str(time.time()))
+        {}
+    """
+    waits = ("sys.stdin.read()", "while True: time.sleep(0.3)")
+    began = {}
+    for number in range(8):
+        seconds, job = 4 + number / 4, source.replace("{}", waits[number % 2])
+        folder = box.folder / str(number)
+        program = box.write(f"job{number}.py", job)
+        box.start(
+            HANGWATCH, "run", "--incident-dir", folder, "--", sys.executable, program, seconds
+        )
+        began[folder] = float(box.await_file(f"{seconds}-began"))
+    delays = []
+    for folder, start in began.items():
+        wait_for(lambda folder=folder: any(folder.glob("*.json")), "the incident", seconds=200)
+        delays.append(time.time() - start - Settings().stall_timeout)
+    return f"{min(delays):.1f} to {max(delays):.1f} s beyond the stall timeout"
+
+
+BENCHMARKS = {f.__name__: f for f in (start_up, computing, all_reduce, output, stuck_ranks, delay)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
 from hangwatch.incident.model import Gpu
-from hangwatch.judge.judge import SUSPICION_SECONDS
+from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
 from hangwatch.observe.model import Snapshot
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 
@@ -162,6 +162,29 @@ def test_a_pause_of_hangwatch_or_a_jump_of_the_clock_is_no_stall():
             for at, seen in enumerate(recording.observations)
         ]
         assert first_verdict(observations, recording.settings) is None
+
+
+def test_a_sleeper_costs_no_stack_until_its_sleep_is_long():
+    recording = load("hung/prompt_nobody_answers")
+    judge, asked = Judge(replace(recording.settings, stall_timeout=120)), {}
+    for seen in recording.observations:
+        if isinstance(seen, Snapshot):
+            judge.learn(seen)
+            assessment = judge.assess()
+            quiet = judge.history.now - min(assessment.progress.values())
+            asked[quiet] = bool(assessment.request.stacks)
+            assert assessment.due_at == pytest.approx(judge.history.now - quiet + 120)
+    assert {wanted for quiet, wanted in asked.items() if 1.5 < quiet < 5} == {False}
+    assert {wanted for quiet, wanted in asked.items() if quiet >= 5} == {True}
+
+
+def test_a_detached_helper_that_does_no_work_hides_no_hang():
+    def idle(process):
+        if not process.outside:
+            return process
+        return replace(process, threads=(), cpu_ns=0)
+
+    assert verdict_of("healthy/polls_for_detached_helper", idle).cause == "no-progress"
 
 
 def with_gpu(utilisation):

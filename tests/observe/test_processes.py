@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -206,6 +207,47 @@ def test_traffic_counts_unless_a_process_sends_it_to_itself(sandbox):
     """,
     )
     assert 100 <= sample(job.pid).net_bytes < 200
+
+
+def test_traffic_that_light_samples_left_out_never_passes_for_recent(sandbox):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = start(
+            sandbox,
+            f"""
+            import socket
+            peer = socket.create_connection({server.getsockname()})
+            while True:
+                print(flush=True)
+                peer.recv(100)
+        """,
+        )
+        peer, stat = server.accept()[0], procfs.stat(job.pid)
+    with peer, contextlib.closing(ProcessReader(stat)) as reader:
+
+        def after_100_bytes(lightly):
+            peer.sendall(bytes(100))
+            job.stdout.readline()
+            return reader.sample(stat, stat.ppid, sockets.tcp_counters, lightly=lightly).net_bytes
+
+        first, *later = map(after_100_bytes, (False, True, True, False, False))
+    assert [count - first for count in later] == [0, 0, 0, 100]
+
+
+def test_a_freeze_is_seen_once_the_process_rests_and_forgotten_when_it_runs(sandbox, monkeypatch):
+    job = start(sandbox, "while True: print(flush=True); input()")
+    with contextlib.closing(ProcessReader(stat := procfs.stat(job.pid))) as reader:
+
+        def is_frozen():
+            return reader.sample(procfs.stat(job.pid), stat.ppid, sockets.tcp_counters).frozen
+
+        monkeypatch.setattr(procfs, "is_frozen", lambda pid: True)
+        wait_for(is_frozen)
+        monkeypatch.setattr(procfs, "is_frozen", lambda pid: False)
+        assert is_frozen()
+        job.stdin.write(b"\n")
+        job.stdin.flush()
+        job.stdout.readline()
+        assert not is_frozen()
 
 
 def test_a_fork_that_lost_its_parent_unseen_is_still_the_jobs(sandbox):

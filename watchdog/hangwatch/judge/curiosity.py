@@ -47,6 +47,11 @@ def _is_stale(process: ProcessHistory, since: float) -> bool:
     return process.sample.python and process.looked_at < since and process.has_moved
 
 
+def _is_asleep(process: ProcessHistory, since: float) -> bool:
+    threads = (thread for thread in process.threads.values() if not thread.housekeeping)
+    return all(thread.woke_at <= since for thread in threads)
+
+
 def glances(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     """Non-pausing stacks, where the counters leave doubt."""
     now = meter.now
@@ -55,6 +60,9 @@ def glances(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     since = max(now - glance_interval(stall_timeout), progress.sure_at)
     live = meter.unit.live[:MAX_LOOKED_AT]
     if now - progress.at >= QUIET_SECONDS:
+        # A sleeper's stack will be the same later, and most sleeps end before that.
+        if now - progress.at < glance_interval(stall_timeout):
+            live = [p for p in live if not _is_asleep(p, progress.at)]
         return {p.pid for p in live if _is_stale(p, min(max(since, progress.at + 1e-3), now))}
     active = [p for p in live if now - meter.by_process[p.pid].at < QUIET_SECONDS]
     stale = [p.pid for p in active if _is_stale(p, since)]

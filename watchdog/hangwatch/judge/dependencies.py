@@ -21,11 +21,21 @@ def _suppliers(graph: Graph) -> list[int]:
     return [pid for pid in writers if pid not in history.job_ancestors]
 
 
+def _waits_vaguely(graph: Graph) -> bool:
+    return any(node.wait and node.wait.kind in _VAGUE_WAITS for node in graph.end_nodes)
+
+
+def _strays(graph: Graph) -> tuple[int, ...]:
+    return graph.scene.history.strays if _waits_vaguely(graph) else ()
+
+
 def guests(graph: Graph) -> set[int]:
     """The processes outside the job that must be sampled to judge this unit."""
     history = graph.scene.history
     pids = {target.pid for node in graph.nodes.values() for target in node.targets if target.pid}
-    known = {pid: history.processes.get(pid) for pid in (*pids, *_suppliers(graph))}
+    known = {
+        pid: history.processes.get(pid) for pid in (*pids, *_suppliers(graph), *_strays(graph))
+    }
     return {pid for pid, p in known.items() if p is None or (p.sample.outside and p.alive)}
 
 
@@ -46,8 +56,7 @@ def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
 def _shared_services(graph: Graph) -> list[ProcessHistory]:
     """A test that polls may wait for what the controller or a daemonising fixture started."""
     history, roles = graph.scene.history, graph.scene.pytest_roles
-    is_vague = any(node.wait and node.wait.kind in _VAGUE_WAITS for node in graph.end_nodes)
-    if graph.unit.kind != "test" or not is_vague:
+    if graph.unit.kind != "test" or not _waits_vaguely(graph):
         return []
     controllers = (p for p in history.ancestors(graph.unit.roots[0]) if p.pid in roles)
     started = [child for parent in controllers for child in history.children(parent)]
@@ -77,6 +86,8 @@ def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]
         yield from ((process, True) for process in rest if not process.sample.outside)
     yield from ((member, True) for member in history.subtree(_fixture_builders(graph)))
     yield from ((process, False) for process in _shared_services(graph))
+    strays = filter(None, map(history.processes.get, _strays(graph)))
+    yield from ((member, False) for member in history.subtree(strays))
     suppliers = filter(None, map(history.processes.get, _suppliers(graph)))
     yield from ((member, True) for member in history.subtree(suppliers))
 

@@ -41,6 +41,7 @@ class History:
         self.processes: dict[int, ProcessHistory] = {}
         self.job_ancestors: tuple[int, ...] = ()
         self.outside_ranks: set[int] = set()
+        self.strays: tuple[int, ...] = ()
         self._children: dict[int, list[ProcessHistory]] = {}
         self._longest_step, self._longest_gap = longest_step, longest_gap
         self._sampled_at: float | None = None
@@ -122,6 +123,7 @@ class History:
     def add_look(self, look: Look) -> None:
         request, live = look.request, {process.pid: process for process in self.live()}
         self.job_ancestors = look.job_ancestors
+        self.strays = look.strays if request.survey else self.strays
         self.outside_ranks = (self.outside_ranks & live.keys()) | set(look.outside_ranks)
         for stack in sorted(look.stacks, key=lambda stack: stack.native):
             if stack.pid in live:

@@ -1,5 +1,6 @@
 """Feeds observations to the history, asks for closer looks, and gives verdicts."""
 
+import math
 from dataclasses import dataclass, field
 
 from hangwatch.judge import curiosity, deadlines, dependencies
@@ -32,7 +33,7 @@ class _Memory:
 @dataclass
 class Assessment:
     """`request` is to be answered before the verdicts are complete. `guests` are processes
-    outside the job whose work matters to it."""
+    outside the job whose work matters to it. `due_at` is when the next stall timeout ends."""
 
     scene: Scene
     units: list[Unit]
@@ -41,6 +42,7 @@ class Assessment:
     progress: dict[tuple[object, ...], float] = field(default_factory=dict)
     overdue: set[tuple[object, ...]] = field(default_factory=set)
     guests: set[int] = field(default_factory=set)
+    due_at: float = math.inf
 
 
 class Judge:
@@ -73,6 +75,8 @@ class Judge:
                 result.verdicts.append(verdict)
             result.progress[unit.key] = hearing.quiet_since
             result.guests |= hearing.guests
+            if (due_at := hearing.quiet_since + hearing.timeout) > scene.now:
+                result.due_at = min(result.due_at, due_at)
             if hearing.overdue:
                 result.overdue.add(unit.key)
         result.request = wishes.request()

@@ -139,6 +139,8 @@ class Meter:
         }
 
     def of_members(self) -> Progress:
+        if any(member.milestone == self.now for member in self.unit.members):
+            return _certainly(self.now)
         total = _certainly(max(root.first_seen for root in self.unit.roots))
         for progress in self.by_process.values():
             total.add(progress)

@@ -228,4 +228,5 @@ class Look(Observation, frozen=True, kw_only=True, tag=True):
     resources: tuple[Resource, ...] = ()
     recorders: tuple[Recorder, ...] = ()
     outside_ranks: tuple[int, ...] = ()
+    strays: tuple[int, ...] = ()
     job_ancestors: tuple[int, ...] = ()

@@ -27,7 +27,7 @@ from hangwatch.observe.polling import trace_thread
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.survey import Survey
-from hangwatch.observe.variables import current_variables
+from hangwatch.observe.variables import current_variables, variables_at_exec
 
 STACK_DEADLINE = 5.0
 NATIVE_DEADLINE = 15.0
@@ -57,8 +57,9 @@ class Observer:
                     self._traces.pop(stat.pid, None)
                     reader.close()
 
-    def snapshot(self, guests: Collection[int] = ()) -> Snapshot:
-        """`guests` are processes outside the job to sample too, with their descendants."""
+    def snapshot(self, guests: Collection[int] = (), *, lightly: bool = False) -> Snapshot:
+        """`guests` are processes outside the job to sample too, with their descendants.
+        `lightly` is for a job that is known to work, and leaves out its network traffic."""
         self._invite(guests)
         self.refresh()
         members = dict(self.lineage.members)
@@ -74,7 +75,7 @@ class Observer:
         for pid, (stat, parent) in members.items():
             if pid not in self.readers:
                 self.readers[pid] = ProcessReader(stat, is_root=pid == self.lineage.root.pid)
-            sample = self.readers[pid].sample(stat, parent, tcp)
+            sample = self.readers[pid].sample(stat, parent, tcp, lightly=lightly)
             samples.append(
                 msgspec.structs.replace(
                     sample,
@@ -137,6 +138,7 @@ class Observer:
             resources=tuple(resources),
             recorders=tuple(filter(None, recorders)),
             outside_ranks=self._find_outside_ranks(request.absent_peers),
+            strays=tuple(self._find_strays()) if surveyed else (),
             job_ancestors=self._ancestors,
         )
 
@@ -167,6 +169,26 @@ class Observer:
                 is_kin = _user_and_cgroup(stat.pid) == _user_and_cgroup(pipe.pid)
                 if stat.pid in pipe.writers and stat.pid not in self._ancestors and is_kin:
                     self.lineage.adopt(stat, pipe.pid)
+
+    def _find_strays(self) -> Iterator[int]:
+        """Daemons that may have left the tree between two samples. Nothing proves that they are
+        the job's, so they are only watched for work."""
+        root, own_pid = self.lineage.root, os.getpid()
+        kin = _user_and_cgroup(root.pid)
+        for pid, first_seen in self._table.refresh().items():
+            if first_seen.start < root.start or pid in self.lineage.members or pid == own_pid:
+                continue
+            stat = procfs.stat(pid)
+            if not stat or stat.ppid not in self._ancestors or _user_and_cgroup(pid) != kin:
+                continue
+            test = variables_at_exec(pid).get(TEST_VARIABLE)
+            signs = (
+                stat.ppid != root.ppid,
+                test not in (None, self.origin.outer_test),
+                procfs.link(f"/proc/{pid}/cwd") == procfs.link(f"/proc/{root.pid}/cwd"),
+            )
+            if sum(signs) >= 2:
+                yield pid
 
     def _find_outside_ranks(self, peers: Collection[int]) -> tuple[int, ...]:
         """Ranks started from another shell, or under another `hangwatch run`."""

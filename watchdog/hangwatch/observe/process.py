@@ -23,6 +23,8 @@ from hangwatch.observe.variables import LiveVariables, variables_at_exec
 from hangwatch.triage.last_error import last_error
 
 MAX_THREADS = 8192
+# A young process opens its channel and redirects its errors; an older one seldom does.
+DESCRIPTOR_SECONDS = 10.0
 _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -55,7 +57,9 @@ class ProcessReader:
         self.pid, self.start, self._is_root = stat.pid, stat.start, is_root
         self.last: ProcessSample | None = None
         self.channel: Channel | None = None
-        self._sampled_at = 0.0
+        self._sampled_at = self._listed_at = 0.0
+        self._descriptors: dict[int, str] = {}
+        self._is_behind = self._has_rested = False
         self._cpu_ns: int | None = None
         self._image: tuple[tuple[int, ...], bytes] | None = None
         self._mappings = Mappings()
@@ -68,19 +72,35 @@ class ProcessReader:
         self._stderr_identity: str | None = None
         self._stderr_start = 0
 
-    def sample(self, stat: Stat, parent: int, tcp: TcpCounters) -> ProcessSample:
+    def sample(
+        self, stat: Stat, parent: int, tcp: TcpCounters, *, lightly: bool = False
+    ) -> ProcessSample:
+        """`lightly` spares the descriptors and their traffic, which cost most."""
         now, cpu_ns, last = time.monotonic(), procfs.cpu_ns(self.pid), self.last
         elapsed, self._sampled_at = now - self._sampled_at, now
         is_asleep = last is not None and all(thread.state == "S" for thread in last.threads)
-        if last and is_asleep and cpu_ns == self._cpu_ns and stat.state == "S":
+        is_resting, is_current = cpu_ns == self._cpu_ns, lightly or not self._is_behind
+        if last and is_asleep and is_resting and is_current and stat.state == "S":
             threads = tuple(_aged(thread, elapsed) for thread in last.threads)
             sample = msgspec.structs.replace(last, ppid=stat.ppid, threads=threads)
         else:
-            sample = self._read(stat, parent, tcp, elapsed)
+            is_due = now - self._listed_at >= DESCRIPTOR_SECONDS
+            if not lightly or is_due or procfs.age_seconds(self.start) < DESCRIPTOR_SECONDS:
+                self._descriptors, self._listed_at = procfs.descriptors(self.pid), now
+            if not lightly:
+                self._count_traffic(tcp)
+            self._is_behind = lightly
+            sample = self._read(stat, parent, elapsed)
+        # Freezing and thawing both make a process run, so one look in each rest is enough.
+        had_rested, self._has_rested = self._has_rested, is_resting and stat.state == "S"
+        if is_resting and stat.state != "R":
+            is_known = had_rested and self._has_rested
+            frozen = last.frozen if last and is_known else procfs.is_frozen(self.pid)
+            sample = msgspec.structs.replace(sample, frozen=frozen)
         self._cpu_ns, self.last = cpu_ns, sample
         return sample
 
-    def _read(self, stat: Stat, parent: int, tcp: TcpCounters, elapsed: float) -> ProcessSample:
+    def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
         image = (stat.layout, procfs.field(status, b"VmLib"))
         if image != self._image and image[1]:
@@ -88,8 +108,8 @@ class ProcessReader:
         with Memory(self.pid) as memory:
             variables = self._read_variables(memory)
             threads = self._read_threads(memory, elapsed)
-        descriptors = procfs.descriptors(self.pid)
-        if self._mappings.python or self._is_root:
+        descriptors = self._descriptors
+        if self._listed_at == self._sampled_at and (self._mappings.python or self._is_root):
             self._follow(descriptors)
         # A process that is exiting has lost its memory, and with it these two.
         argv = procfs.argv(self.pid) or (self.last.argv if self.last else ())
@@ -113,16 +133,15 @@ class ProcessReader:
             cpu_ns=procfs.cpu_ns(self.pid) or 0,
             children_cpu_ns=stat.children_cpu_ns,
             faults=stat.faults,
-            frozen=stat.state != "R" and procfs.is_frozen(self.pid),
             children_faults=stat.children_faults,
             major_faults=stat.major_faults,
             written_bytes=procfs.number(procfs.read(f"/proc/{self.pid}/io"), b"wchar"),
-            net_bytes=self._count_traffic(descriptors, tcp),
+            net_bytes=self._net_bytes,
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
             catches_alarm=procfs.has_signal(status, b"SigCgt", signal.SIGALRM),
-            heartbeat=self._read_heartbeat(descriptors),
+            heartbeat=self._read_heartbeat(),
         )
 
     def _read_variables(self, memory: Memory) -> dict[str, str]:
@@ -168,10 +187,10 @@ class ProcessReader:
             blocked=read_blocked(self.pid, tid, memory) if state in "SDT" else None,
         )
 
-    def _count_traffic(self, descriptors: dict[int, str], tcp: TcpCounters) -> int:
-        names = {target for target in descriptors.values() if target.startswith("socket:")}
+    def _count_traffic(self, tcp: TcpCounters) -> None:
+        names = {target for target in self._descriptors.values() if target.startswith("socket:")}
         if not names:
-            return self._net_bytes
+            return
         is_our_network = procfs.link(f"/proc/{self.pid}/ns/net") == procfs.link("/proc/self/ns/net")
         if (table := tcp() if is_our_network else None) is None:
             counts = {"namespace": sockets.interface_bytes(self.pid)}
@@ -180,9 +199,10 @@ class ProcessReader:
             own = {name: table[name] for name in names & table.keys()}
             ends = {(s.local, s.remote) for s in own.values()}
             counts = {n: s.moved_bytes for n, s in own.items() if (s.remote, s.local) not in ends}
-        self._net_bytes += sum(max(c - self._socket_bytes.get(n, 0), 0) for n, c in counts.items())
+        # What moved while we did not count is not recent, and must not pass for it.
+        before = counts if self._is_behind else self._socket_bytes
+        self._net_bytes += sum(max(c - before.get(n, 0), 0) for n, c in counts.items())
         self._socket_bytes = counts
-        return self._net_bytes
 
     def _follow(self, descriptors: dict[int, str]) -> None:
         """Open what has to be open before the process dies."""
@@ -198,9 +218,10 @@ class ProcessReader:
             self._stderr_identity = descriptors.get(2)
             self._stderr_start = os.fstat(self._stderr).st_size if self._stderr is not None else 0
 
-    def _read_heartbeat(self, descriptors: dict[int, str]) -> Heartbeat | None:
+    def _read_heartbeat(self) -> Heartbeat | None:
         if self.channel and (heartbeat := self.channel.read()):
             return heartbeat
+        descriptors = procfs.descriptors(self.pid) if self.channel else self._descriptors
         if not descriptors:  # It is exiting; what it last said still describes it.
             return self.last.heartbeat if self.last else None
         for fd in [fd for fd, target in descriptors.items() if target == CHANNEL_LINK][:4]:

@@ -1,6 +1,8 @@
 """Plain /proc reads. Any process may vanish between two of them, so none raises for that."""
 
+import functools
 import os
+import re
 import time
 from typing import NamedTuple
 
@@ -117,10 +119,15 @@ def is_running(pid: int, start: int) -> bool:
     return found is not None and found.start == start and not found.exited
 
 
+@functools.cache
+def _line_of(name: bytes) -> re.Pattern[bytes]:
+    return re.compile(b"\n" + re.escape(name) + b":(.*)")
+
+
 def field(data: bytes, name: bytes) -> bytes:
     """The value on the `name:` line of a file like status, io or fdinfo."""
-    _, found, rest = (b"\n" + data).partition(b"\n" + name + b":")
-    return rest.partition(b"\n")[0].strip() if found else b""
+    match = _line_of(name).search(b"\n" + data)
+    return match[1].strip() if match else b""
 
 
 def number(data: bytes, name: bytes, position: int = 0, base: int = 10) -> int:

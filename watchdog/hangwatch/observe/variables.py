@@ -36,8 +36,7 @@ class LiveVariables:
 
     def __init__(self, names: Container[str] = NAMES) -> None:
         self._names = names
-        self._table: tuple[int, ...] = ()
-        self._wanted: list[int] = []
+        self._ignored: set[int] = set()
 
     def read(self, memory: Memory, environ_address: int) -> dict[str, str] | None:
         """None if the memory cannot be read."""
@@ -49,11 +48,14 @@ class LiveVariables:
             return None
         table = table[: table.index(0)] if 0 in table else table
         # A wanted entry is read each time, since its address may be reused for a new value.
-        ignored = set(self._table).difference(self._wanted)
-        entries = {at: memory.string(at, MAX_ENTRY_BYTES) for at in table if at not in ignored}
-        self._table = table
-        self._wanted = [at for at, entry in entries.items() if _select([entry], self._names)]
-        return _select((entries[at] for at in self._wanted), self._names)
+        found: dict[str, str] = {}
+        self._ignored.intersection_update(table)
+        for at in [at for at in table if at not in self._ignored]:
+            if wanted := _select([memory.string(at, MAX_ENTRY_BYTES)], self._names):
+                found.update(wanted)
+            else:
+                self._ignored.add(at)
+        return found
 
 
 def current_variables(pid: int, names: Container[str] = NAMES) -> dict[str, str]:

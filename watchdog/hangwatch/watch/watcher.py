@@ -8,7 +8,7 @@ from collections.abc import Callable
 from hangwatch.act import kill
 from hangwatch.incident.model import Action
 from hangwatch.judge.curiosity import QUIET_SECONDS
-from hangwatch.judge.judge import Assessment, Judge
+from hangwatch.judge.judge import SUSPICION_SECONDS, Assessment, Judge
 from hangwatch.judge.verdict import Decision
 from hangwatch.observe import procfs
 from hangwatch.observe.channel import Channel
@@ -25,6 +25,8 @@ INTERVAL = 1.0
 SHORT_INTERVAL = 0.25
 RELAXED_INTERVAL = 2.0
 _LONG_TIMEOUT = 60.0
+# Leaves time for two full samples before the first close look.
+_RELAXED_QUIET = SUSPICION_SECONDS - 2 * RELAXED_INTERVAL
 # A rank can crash within a second or two of its start, and must have been seen by then.
 NEWCOMER_SECONDS = 2.0
 _MAX_LOOKS_PER_STEP = 4
@@ -53,6 +55,7 @@ class Watcher:
         self.assessment: Assessment | None = None
         self._ledger, self._listener = ledger, listener
         self._greeted: dict[int, Channel] = {}
+        self._is_relaxed = False
 
     @property
     def is_over(self) -> bool:
@@ -64,7 +67,8 @@ class Watcher:
             self._listener(observation)
 
     def sample(self) -> None:
-        snapshot = self.observer.snapshot(self.assessment.guests if self.assessment else ())
+        guests = self.assessment.guests if self.assessment else ()
+        snapshot = self.observer.snapshot(guests, lightly=self._is_relaxed)
         self._learn(snapshot)
         readers, greeted = self.observer.readers, {}
         for process in snapshot.processes:
@@ -117,24 +121,27 @@ class Watcher:
             is_fresh = examined.isdisjoint(member.pid for member in verdict.graph.unit.live)
             if is_fresh and self.cases.hear(verdict):
                 return 0  # Ending takes time too, in which the other units may have gone on.
-        history = self.judge.history
-        has_newcomer = any(
+        delay = self._delay(self.assessment)
+        self._is_relaxed = delay == RELAXED_INTERVAL
+        return SHORT_INTERVAL if examined or self.cases.is_busy else delay
+
+    def _delay(self, assessment: Assessment) -> float:
+        history, settings = self.judge.history, self.settings
+        if any(
             history.now - process.first_seen < NEWCOMER_SECONDS and process.pid != history.root
             for process in history.live()
-            if process.sample.python and process.pid not in self.assessment.scene.pytest_roles
-        )
-        if examined or has_newcomer or self.cases.is_busy:
+            if process.sample.python and process.pid not in assessment.scene.pytest_roles
+        ):
             return SHORT_INTERVAL
-        limits = (
-            self.settings.stall_timeout,
-            self.settings.heartbeat_timeout,
-            self.settings.test_timeout,
-        )
+        limits = (settings.stall_timeout, settings.heartbeat_timeout, settings.test_timeout)
         shortest = min(filter(None, limits))
-        is_well = all(at == history.now for at in self.assessment.progress.values())
-        if is_well and shortest >= _LONG_TIMEOUT:
+        quiet = history.now - min(assessment.progress.values(), default=history.now)
+        left = assessment.due_at - history.now
+        if quiet < _RELAXED_QUIET and shortest >= _LONG_TIMEOUT and left > _LONG_TIMEOUT / 2:
             return RELAXED_INTERVAL
-        return min(INTERVAL, max(shortest / 10, SHORT_INTERVAL))
+        usual = min(INTERVAL, shortest / 10)
+        # One step lands on the timeout, and none is so short that its rates mean nothing.
+        return max(left if left < usual + SHORT_INTERVAL else usual, SHORT_INTERVAL)
 
     def witness_cancellation(self, reason: str, seconds: float) -> None:
         """Record each quiet unit before it is disturbed, looking for at most `seconds`."""
