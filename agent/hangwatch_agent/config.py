@@ -1,11 +1,12 @@
 """The agent's configuration: the common settings, its own, its scope and its rules."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import msgspec
 
+from hangwatch.bus.endpoints import parse_endpoint
 from hangwatch.node.model import Resident
 from hangwatch.node.options import DRY_RUN
 from hangwatch.node.rules import (
@@ -27,6 +28,7 @@ from hangwatch.settings import (
     parse_folder,
     parse_period,
 )
+from hangwatch_agent.metrics import parse_address
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", re.ASCII)
 
@@ -45,11 +47,20 @@ def _size(value: object) -> int:
     return size
 
 
-def _address(value: object) -> object:
-    return OPTIONS["publish"].parse(str(value) if type(value) is int else value)
+def _address(check: Callable[[str], object]) -> Callable[[object], object]:
+    """Checked when it is read, since `--check` and a reload open no socket."""
+
+    def parse(value: object) -> object:
+        text = OPTIONS["publish"].parse(str(value) if type(value) is int else value)
+        if isinstance(text, str):
+            check(text)
+        return text
+
+    return parse
 
 
 AGENT_OPTIONS = {
+    **{name: OPTIONS[name]._replace(parse=_address(parse_endpoint)) for name in ("publish", "hub")},
     "dry_run": DRY_RUN,
     "on_leftover": Option(
         OPTIONS["on_orphan"].parse, "report|kill", "A dead job's other processes [report]."
@@ -58,7 +69,7 @@ AGENT_OPTIONS = {
     **SCOPE_OPTIONS,
     "retention": Option(parse_period, "DURATION", "How long incidents are kept [30d]."),
     "max_store_size": Option(_size, "SIZE", "How much of them is kept [512M]."),
-    "metrics": Option(_address, "[HOST:]PORT", "Serve Prometheus metrics [off]."),
+    "metrics": Option(_address(parse_address), "[HOST:]PORT", "Serve Prometheus metrics [off]."),
     "state_dir": Option(
         parse_folder, "DIR", "Where the agent remembers jobs [/var/lib/hangwatch]."
     ),

@@ -12,7 +12,7 @@ import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.node.census import Census
-from hangwatch.node.control import Recollection, Status, epoch, require_own_proc
+from hangwatch.node.control import Recollection, Status, epoch, require_own_proc, socket_name
 from hangwatch.node.finder import Finder
 from hangwatch.node.model import Node, Roster
 from hangwatch.node.patience import Patience
@@ -162,6 +162,27 @@ class Daemon:
         self._reporter.log("stopped")
 
 
+def _open_reporter(
+    config: Config, places: Places, metrics: Metrics
+) -> tuple[Config, AgentReporter]:
+    """Also returns `config` with the folder and the endpoint that are in use."""
+    archive = Archive(places.incidents)
+
+    def open_at(name: str) -> tuple[Config, AgentReporter]:
+        publish = config.given.get("publish", f"ipc://{places.runtime / name}")
+        policy = config.policy.with_values(
+            {"publish": publish, "incident_dir": str(archive.folder)}
+        )
+        reporter = AgentReporter(policy.settings, archive, metrics)
+        return msgspec.structs.replace(config, policy=policy), reporter
+
+    try:
+        return open_at("incidents.sock")
+    except HangwatchError:
+        # The agent of another PID namespace may have the usual name. Other faults come again.
+        return open_at(socket_name("incidents"))
+
+
 def serve(load: Callable[[], Config]) -> None:
     """Until SIGTERM or SIGINT. `load` reads the configuration, at the start and on SIGHUP."""
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -174,19 +195,17 @@ def serve(load: Callable[[], Config]) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
     places = prepare_places(config)
-    publish = config.given.get("publish", f"ipc://{places.runtime}/incidents.sock")
-    policy = config.policy.with_values({"publish": publish, "incident_dir": str(places.incidents)})
-    config = msgspec.structs.replace(config, policy=policy)
     with contextlib.ExitStack() as stack:
         control = bind_control(places.runtime)
         stack.enter_context(control.socket)
         stack.callback(control.unlink)
         metrics = stack.enter_context(contextlib.closing(Metrics(config.metrics)))
-        archive = Archive(places.incidents)
-        reporter = AgentReporter(policy.settings, archive, metrics)
+        config, reporter = _open_reporter(config, places, metrics)
         stack.callback(reporter.close)
+        if publish := config.policy.settings.publish:
+            reporter.log(f"publishing at {publish}")
         if obstacle := stack_obstacle():
             reporter.warn(f"stacks will not be readable: {obstacle}")
         daemon = stack.enter_context(contextlib.closing(Daemon(config, places, reporter, metrics)))
-        Server(control.socket, archive, daemon.status, daemon.recollection)
+        Server(control.socket, reporter.archive, daemon.status, daemon.recollection)
         daemon.run(signals, load)

@@ -160,7 +160,7 @@ class Orphans:
             batch = Batch(
                 orphans,
                 policy.settings,
-                job=job.origin.job if job else None,
+                origin=job.origin if job else None,
                 leftovers=[process for process in leftovers if node.job_key(process) == key],
                 spared=spared_since(node, config.exemptions, orphans[0].process.start),
                 dry_run=fate == "dry-run",

@@ -126,6 +126,12 @@ def test_a_file_from_windows_or_in_pyproject_form(load, bom):
         ("[[rule]]\nuser = 0\nhub = 'x'", "rule 1: unknown key 'hub'"),
         ("[[rule]]\ncommand = 'a{99999999999}'", "is not a regular expression"),
         pytest.param(f"retention = {'9' * 5000}", "agent.toml", id="a huge number"),
+        ("publish = 'foo'", "publish: bad endpoint 'foo'"),
+        ("hub = 'host'", "hub: bad endpoint 'host'"),
+        ("metrics = 'x'", "agent.toml: metrics: "),
+        ("\nstall-timeout = 5m\nkeep = 'a'", "'stall-timeout = 5m'"),
+        ("on-stall =\xa0'kill'", r"on-stall =\xa0'kill'"),
+        ("keep = ['a'", "keep = ['a'"),
         ("keep = ", "is not valid TOML"),
     ],
 )

@@ -239,6 +239,27 @@ def test_another_namespaces_proc_is_refused(machine, command):
     assert (result.returncode, "--mount-proc" in result.stderr) == (125, True)
 
 
+def test_reap_needs_its_folder_only_to_end_something(machine):
+    nowhere = ("--incident-dir", "/proc/nowhere")
+    assert machine.reap(*nowhere) == []
+    orphans = machine.make_orphans()
+    assert pids_of(*machine.reap("--dry-run", *nowhere)) == set(orphans)
+    result = machine.run("hangwatch", "reap", *nowhere)
+    assert (result.returncode, "cannot write incidents" in result.stderr) == (125, True)
+    assert all(map(machine.is_running, orphans))
+
+
+def test_a_test_that_started_the_whole_job_is_not_blamed(machine):
+    machine.start_agent("--orphan-grace", "0")
+    write_launcher(machine)
+    machine.start("./mpirun", env={"PYTEST_CURRENT_TEST": "outer.py::test (call)"})
+    rank, launcher = machine.pid("launched"), machine.pid("first")
+    machine.await_job(launcher)
+    machine.kill(launcher)
+    (incident,) = machine.await_incidents("orphans", status="ended")
+    assert (pids_of(incident), incident["test"]) == ({rank}, None)
+
+
 def test_a_scope_leaves_the_rest_alone(machine):
     orphans = machine.make_orphans()
     (machine.folder / "elsewhere").mkdir()

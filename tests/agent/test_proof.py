@@ -116,6 +116,12 @@ def test_a_crashed_workers_fork_waits_for_the_end_of_its_run():
     assert orphans(fork, ties={22: CUT}) == {22: proof.WORKER_FORK}
 
 
+def test_a_title_with_an_inherited_token_owns_nobody():
+    shell, titled = process(20, 7, "bash", xdist("outer")), process(21, 20, TITLE, xdist("outer"))
+    child = process(22, 20, SPAWNED, xdist("outer"))
+    assert orphans(shell, titled, child, ties={22: CUT}) == {22: proof.POOLED}
+
+
 def test_a_tracker_stays_while_anybody_that_stays_uses_it():
     tracker, child = process(21, 1, TRACKER), process(22, 1, SPAWNED)
     ties = {21: fed_by(22), 22: fed_by(23)}

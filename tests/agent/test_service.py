@@ -5,7 +5,9 @@ import socket
 import subprocess
 import urllib.request
 
-from tests.agent.machine import as_user, needs_namespace, pids_of
+import pytest
+
+from tests.agent.machine import UNSHARE, as_user, needs_namespace, pids_of
 from tests.support import BIN, ROOT
 
 
@@ -57,6 +59,23 @@ def test_an_ordinary_user_needs_no_configuration(machine):
     machine.start_agent(prefix=as_user(1234))
     machine.await_log("incidents go to /run/own/.local/state/hangwatch")
     assert [job["job"]["pid"] for job in machine.status(*as_user(1234))["jobs"]] == [jobs[0]]
+
+
+@needs_namespace
+def test_agents_of_two_namespaces_share_the_runtime_directory(machine):
+    machine.start_agent()
+    machine.await_log("publishing at ipc:///run/hangwatch/incidents.sock")
+    machine.start_agent("--incident-dir", "inner", prefix=UNSHARE)
+    machine.await_log("publishing at ipc:///run/hangwatch/incidents-")
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [(["--scope-dir"], "requires an argument"), (["--orphan-grace", "-1"], "negative duration")],
+)
+def test_a_flag_needs_its_value(sandbox, flags, complaint):
+    result = sandbox.run("hangwatch-agent", "--check", *flags)
+    assert (result.returncode, complaint in result.stderr) == (125, True)
 
 
 def test_install_writes_every_unit_and_keeps_the_configuration(sandbox):

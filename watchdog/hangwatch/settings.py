@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 
 from hangwatch.durations import parse_duration
 from hangwatch.errors import HangwatchError
+from hangwatch.text import shorten
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -139,7 +141,7 @@ def flag_name(name: str) -> str:
 def _parse(option: Option, value: object, origin: str) -> object:
     try:
         return option.parse(value)
-    except ValueError as error:
+    except (ValueError, HangwatchError) as error:
         raise HangwatchError(f"{origin}: {error}") from None
 
 
@@ -204,7 +206,11 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return dict(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
-        raise HangwatchError(f"{path} is not valid TOML: {error}") from None
+        # The line shows the key, and any character that only looks like a space or a quote.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+        quoted = f": {shorten(ascii(line.strip(' ')), 100)}" if at or "at end" in str(error) else ""
+        raise HangwatchError(f"{path} is not valid TOML: {error}{quoted}") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

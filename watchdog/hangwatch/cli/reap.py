@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import msgspec
 
-from hangwatch.cli.options import setting_flags, start_reporting
+from hangwatch.cli.options import setting_flags
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
@@ -28,6 +28,7 @@ from hangwatch.observe.table import ProcessTable
 from hangwatch.report.safety import inert
 from hangwatch.settings import Settings, from_invocation, load_settings
 from hangwatch.text import shorten
+from hangwatch.watch.reporter import Reporter
 
 SOME_SURVIVED = 1
 _SECOND_LOOK_SECONDS = 0.3
@@ -79,7 +80,7 @@ def _find(
     spared = spared_since(node(), exemptions, min(identity.start for identity in first))
     jobs = (node().job(orphans[0].process) for orphans in families.values())
     return [
-        Batch(orphans, settings, job.origin.job if job else None, spared=spared)
+        Batch(orphans, settings, job.origin if job else None, spared=spared)
         for orphans, job in zip(families.values(), jobs, strict=True)
     ]
 
@@ -112,8 +113,12 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     control.require_own_proc()
     known = _ask_agent(runtime_dir)
     table = ProcessTable()
-    with start_reporting(settings) as (reporter, _), ThreadPoolExecutor(_PARALLEL_JOBS) as pool:
-        batches = _find(table, known, scope, settings)
+    with (
+        contextlib.closing(Reporter(settings)) as reporter,
+        ThreadPoolExecutor(_PARALLEL_JOBS) as pool,
+    ):
+        if (batches := _find(table, known, scope, settings)) and not dry_run:
+            store.check_writable(reporter.folder)
         reaped = pool.map(lambda b: reap(b._replace(dry_run=dry_run), table, reporter), batches)
         incidents = list(filter(None, reaped))
     if as_json:

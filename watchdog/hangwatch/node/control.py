@@ -101,9 +101,9 @@ def epoch() -> str:
     return f"{boot}/{_pid_namespace()}/{first.start if first else 0}"
 
 
-def socket_name() -> str:
+def socket_name(purpose: str = "control") -> str:
     """An agent sees one PID namespace, and agents in several may share a folder."""
-    return f"control-{_pid_namespace()}.sock"
+    return f"{purpose}-{_pid_namespace()}.sock"
 
 
 def runtime_dirs() -> list[Path]:

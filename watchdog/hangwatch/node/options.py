@@ -24,7 +24,8 @@ def option_flags(options: Options) -> Callable[[Callback], Callback]:
                 metavar=option.metavar or None,
                 help=option.help,
                 multiple=option.is_repeatable,
-                is_flag=not option.metavar,
+                # To click, False would make the value optional.
+                is_flag=None if option.metavar else True,
             )(callback)
         return callback
 

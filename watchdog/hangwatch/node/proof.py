@@ -180,7 +180,10 @@ class _Kin:
         if (token := _xdist_token(process)) and token == _xdist_token(other):
             is_above = any(other is ancestor for ancestor in self._node.ancestors(process))
             is_inherited = is_above and process.kind == "worker"
-            return is_inherited or (other.kind == "worker" and not other.forked)
+            # A worker sets the token itself. With its parent's, it only has a worker's title.
+            parent = self._node.parent(other)
+            is_own = not (other.forked or (parent and _xdist_token(parent) == token))
+            return is_inherited or (other.kind == "worker" and is_own)
         return False
 
     def _may_have_started(self, other: Resident, process: Resident) -> bool:

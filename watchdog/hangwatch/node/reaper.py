@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from hangwatch.act.ender import Ender
-from hangwatch.incident.model import Action, Incident, Job, Process, Role
+from hangwatch.incident.model import Action, Incident, Process, Role
 from hangwatch.judge.describe import MAX_PROCESSES, describe_processes
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.scene import Scene
@@ -39,12 +39,12 @@ _ROLES: dict[str, Role] = {
 class Batch(NamedTuple):
     """`withheld` says why they are not to be ended. `earlier` is their incident, if they have one.
 
-    `job` is None where the job was never seen alive. `spared` stay, even as their descendants.
+    `origin` is None where the job was never seen alive. `spared` stay, even as their descendants.
     """
 
     orphans: Sequence[Orphan]
     settings: Settings
-    job: Job | None = None
+    origin: Origin | None = None
     leftovers: Sequence[Resident] = ()
     spared: Collection[Identity] = ()
     dry_run: bool = False
@@ -149,9 +149,10 @@ def reap(batch: Batch, table: ProcessTable, reporter: Reporter) -> Incident | No
     """The incident as last written; None if the orphans have gone by themselves."""
     if (lineage := _lineage([orphan.process for orphan in batch.orphans], table)) is None:
         return None
-    # An orphan's own test variable is the very one to report.
+    # An orphan's own test variable is the very one to report, unless its job had it too.
     origin = read_origin(lineage.root.pid)._replace(outer_test=None)
-    origin = origin._replace(job=batch.job or origin.job)
+    if batch.origin:
+        origin = origin._replace(job=batch.origin.job, outer_test=batch.origin.outer_test)
     with contextlib.closing(Observer(lineage, origin)) as observer:
         ender = _SparingEnder(observer, batch)
         if batch.earlier:
