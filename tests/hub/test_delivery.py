@@ -20,7 +20,7 @@ from hangwatch.incident.model import Action, Culprit, Span
 from hangwatch.judge.fleet_model import FleetIncident
 from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
-from tests.bus.helpers import incident, take, write
+from tests.bus.helpers import become_live, incident, take, write
 from tests.hub.cluster import HUB, RunningHub, free_port, scrape, stored
 from tests.support import HANGWATCH, ROOT, wait_for
 
@@ -65,6 +65,19 @@ def test_a_stopped_hub_holds_up_neither_detection_nor_exit(sandbox):
     hub.process.send_signal(signal.SIGSTOP)
     run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", 2, "--")
     assert sandbox.run(*run, *STUCK).returncode == 124
+
+
+def test_a_node_that_shares_the_hubs_folder_is_still_republished(sandbox, node, cleanup):
+    """Both have the same default, so starting them in one place is enough."""
+    port = free_port()
+    hub = RunningHub(sandbox, ANY_PORT, "--publish", ANY_PORT, "--metrics", port)
+    subscriber = cleanup.enter_context(Subscriber(hub.stream))
+    become_live(subscriber)
+    reporter = node(hub.endpoint, name=hub.folder.name)
+    for revision in (1, 2):
+        reporter.record(incident("a", revision=revision))
+        assert take(subscriber, 1) == [("a", revision)]
+    wait_for(lambda: scrape(port)['hangwatch_stalls_total{cause="store-wait"}'] == 1, "the count")
 
 
 def test_a_backlog_is_republished_once_and_counted(sandbox, node, cleanup):

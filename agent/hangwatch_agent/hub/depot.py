@@ -23,6 +23,7 @@ REWRITE_SECONDS_PER_NODE = 0.002
 LONGEST_REWRITE_SECONDS = 2.0
 RETRY_SECONDS = 2.0
 MAX_PENDING = 4096
+_REMEMBERED = 10_000
 _PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered", "reported")
 
 
@@ -86,6 +87,8 @@ class Depot:
     ) -> None:
         self._folder, self._on_write, self._on_failure = folder, on_write, on_failure
         self._drafts: dict[str, _Draft] = {}
+        self._started_at = time.time()
+        self._announced: dict[str, int] = {}
 
     @property
     def next_due_at(self) -> float:
@@ -132,6 +135,8 @@ class Depot:
                 draft.due_at = now + RETRY_SECONDS
             else:
                 del self._drafts[identifier]
+                if draft.incident and not draft.is_changed and self._is_news(draft.incident):
+                    self._announce(draft.incident)
                 for route, revision in draft.receipts.items():
                     yield route, Receipt(id=identifier, revision=revision)
             if time.monotonic() > until:
@@ -144,5 +149,21 @@ class Depot:
         except OSError as error:
             self._on_failure(f"cannot write incidents to {self._folder}: {error.strerror}")
             return False
-        self._on_write(incident)
+        self._announce(incident)
         return True
+
+    def _is_news(self, stored: Incident) -> bool:
+        """A node that was started in the hub's own folder has written the file itself."""
+        if self._announced.get(stored.id, 0) >= stored.revision:
+            return False
+        try:
+            return (self._folder / f"{stored.id}.json").stat().st_mtime > self._started_at
+        except OSError:
+            return False
+
+    def _announce(self, incident: Incident) -> None:
+        self._announced.pop(incident.id, None)
+        self._announced[incident.id] = incident.revision
+        if len(self._announced) > _REMEMBERED:
+            del self._announced[next(iter(self._announced))]
+        self._on_write(incident)
