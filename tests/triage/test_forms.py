@@ -45,6 +45,7 @@ FORMS = {
     "gzip of utf-16": lambda log: gzip.compress(log.encode("utf-16")),
     "xz": lambda log: lzma.compress(log.encode()),
     "bzip2": lambda log: bz2.compress(log.encode()),
+    "fast bzip2": lambda log: bz2.compress(log.encode(), 1),
 }
 
 
@@ -86,6 +87,12 @@ def test_a_cut_gzip_gives_what_it_has():
     analysis = analyse(gzip.compress((sample("alone-key") + filler).encode())[:-2000])
     assert [finding.category for finding in analysis.findings.ranked()] == ["store-wait"]
     assert "cut short" in analysis.notes[0]
+
+
+def test_a_binary_file_is_not_passed_as_a_clean_log():
+    (note,) = analyse(bytes(range(256)) * 2000).notes
+    assert "binary file" in note
+    assert analyse(FORMS["colours"](sample("harness"))).notes == []
 
 
 PIECES = [

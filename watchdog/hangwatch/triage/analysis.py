@@ -1,5 +1,6 @@
 """Triage of one or more logs."""
 
+import re
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -8,6 +9,12 @@ from hangwatch.triage.errors import Boundary, ErrorFinder
 from hangwatch.triage.findings import Findings
 from hangwatch.triage.sources import read_chunks
 from hangwatch.triage.unfinished import MAX_OPEN, DeepSpeedRuns, LedgerRuns, PytestRuns, Unfinished
+
+_CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+
+
+def _is_binary(head: str) -> bool:
+    return len(_CONTROL.findall(head)) > max(len(head) / 20, 8)
 
 
 class Analysis:
@@ -29,6 +36,8 @@ class Analysis:
         self.findings.add(Boundary(None))
         is_blank = True
         for window in windows(read_chunks(stream, advance, note)):
+            if not window.offset and _is_binary(window.text[:4096]):
+                note("this looks like a binary file, and not a log; any text in it was read")
             is_blank = is_blank and not window.text.strip()
             for event in finder.find(window):
                 self.findings.add(event)

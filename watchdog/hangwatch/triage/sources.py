@@ -14,7 +14,7 @@ _CHUNK = 1 << 18
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"\x1f\x8b\x08": lambda stream: gzip.GzipFile(fileobj=stream),
     b"\xfd7zXZ\0": lzma.LZMAFile,
-    b"BZh91AY": bz2.BZ2File,
+    **{b"BZh%d1AY" % level: bz2.BZ2File for level in range(1, 10)},
 }
 _REFUSED = {
     b"PK\x03\x04": "a zip archive: unpack it, or use `unzip -p FILE | hangwatch triage -`",
