@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -20,6 +21,10 @@ def test_a_file_reads_back_however_it_was_saved(encoding):
 def test_text_that_is_not_utf8_is_stored_as_escapes():
     stored = decode_incident(encode(replace(stall(), notes=("/srv/caf\udce9",))))
     assert stored == replace(stall(), notes=(r"/srv/caf\udce9",))
+
+
+def test_whole_numbers_may_have_a_point():
+    assert decode_incident(re.sub(r"(?m)(: \d+)(,?)$", r"\1.0\2", TEXT).encode()) == stall()
 
 
 def test_every_cut_is_called_truncated():

@@ -1,5 +1,6 @@
 """Reading incident files, as we wrote them or as they come back from an editor or another tool."""
 
+import functools
 import json
 import math
 import re
@@ -46,10 +47,16 @@ def decode_incident(data: bytes) -> Incident:
         )
     if missing := [name for name in ("id", "kind", "summary") if document.get(name) is None]:
         raise HangwatchError(f"not a hangwatch incident: it has no {' or '.join(missing)}")
-    incident: Incident = _build(inspect.type_info(Incident), document, "$")
+    incident: Incident = _build(_layout(), document, "$")
     if "status" not in document and any(a.outcome == "exited" for a in incident.actions):
         return replace(incident, status="ended")
     return incident
+
+
+@functools.cache
+def _layout() -> inspect.Type:
+    """Working it out takes far longer than reading an incident."""
+    return inspect.type_info(Incident)
 
 
 def _parse(data: bytes) -> object:
@@ -57,7 +64,7 @@ def _parse(data: bytes) -> object:
     if not text:
         raise HangwatchError("the file is empty")
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_number)
     except json.JSONDecodeError as error:
         if not text.startswith("{"):
             raise HangwatchError(
@@ -75,6 +82,12 @@ def _parse(data: bytes) -> object:
         raise HangwatchError(
             "not a hangwatch incident: its JSON is nested too deeply or has an endless number"
         ) from None
+
+
+def _number(text: str) -> float:
+    """Some tools write every number with a point."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _build(kind: inspect.Type, value: Any, where: str) -> Any:
