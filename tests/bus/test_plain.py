@@ -72,11 +72,12 @@ def test_threads_may_publish_together(ipc, publish_on, subscribe):
         assert [id_ for id_, _ in taken if id_[0] == name] == [f"{name}-{n}" for n in range(200)]
 
 
-def test_an_incident_whose_text_is_not_utf8_is_published_too(ipc, publish_on, subscribe):
+def test_an_incident_that_cannot_be_encoded_does_not_end_the_stream(ipc, publish_on, subscribe):
     publisher = publish_on(ipc)
-    publisher.publish(incident("bad", summary="\udcff"))
+    publisher.publish(incident("bad", summary=object()))
+    publisher.publish(incident("not-utf8", summary="\udcff"))
     publisher.publish(incident("good"))
-    assert take(subscribe(ipc), 2) == [("bad", 1), ("good", 1)]
+    assert take(subscribe(ipc), 2) == [("not-utf8", 1), ("good", 1)]
     assert publisher.dropped == 1
 
 
