@@ -1,13 +1,13 @@
 """Incidents, sockets and waits for the stream's tests."""
 
 import sys
-import time
 from pathlib import Path
 
 import zmq
 
 from hangwatch.incident.model import Incident
 from hangwatch.incident.store import encode
+from tests.support import wait_for
 
 PATIENCE = 60
 HANGWATCH = [sys.executable, "-m", "hangwatch"]
@@ -34,13 +34,6 @@ def write(store, record):
     return record
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-
-
 def take(subscriber, count):
     """The id and revision of the next `count` deliveries."""
     taken = []
@@ -56,7 +49,7 @@ def become_live(subscriber):
         assert subscriber.receive(0.01) is None
         return subscriber.is_live
 
-    wait_until(is_live)
+    wait_for(is_live)
 
 
 def join(publisher, *plain):
@@ -66,7 +59,7 @@ def join(publisher, *plain):
         publisher.publish(incident("hello"))
         return all(socket.poll(50, zmq.POLLIN) for socket in plain)
 
-    wait_until(all_hear)
+    wait_for(all_hear)
     publisher.publish(last := incident("joined"))
     for socket in plain:
         while socket.recv_multipart()[1] != encode(last):

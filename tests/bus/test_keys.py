@@ -13,7 +13,8 @@ import zmq.auth
 from hangwatch.bus.keys import client_keys, generate_keys, server_keys
 from hangwatch.bus.sockets import Dialer, Listener
 from hangwatch.errors import HangwatchError
-from tests.bus.helpers import HANGWATCH, PATIENCE, PROGRAMS, incident, join, take, wait_until
+from tests.bus.helpers import HANGWATCH, PATIENCE, PROGRAMS, incident, join, take
+from tests.support import wait_for
 
 LOOPBACK = "tcp://127.0.0.1:*"
 
@@ -141,7 +142,7 @@ def test_a_failing_handshake_gets_nothing_but_a_hint(
         assert client.receive(0.05) is None
         return any("check --keys" in notice for notice in notices)
 
-    wait_until(is_hinted)
+    wait_for(is_hinted)
 
 
 def test_a_router_learns_which_allowed_client_sent_a_frame(keys, cleanup):

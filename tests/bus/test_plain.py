@@ -10,7 +10,8 @@ import zmq
 from hangwatch.bus import protocol
 from hangwatch.bus.publisher import MAX_FRAME_BYTES
 from hangwatch.incident.store import encode, save
-from tests.bus.helpers import PATIENCE, PUBLISH, become_live, incident, join, take, wait_until
+from tests.bus.helpers import PATIENCE, PUBLISH, become_live, incident, join, take
+from tests.support import wait_for
 
 
 @pytest.mark.parametrize("topic", [b"", b"incident."])
@@ -91,7 +92,7 @@ def test_closing_leaves_nothing_behind_though_nobody_reads(
     for number in range(50):
         publisher.publish(incident(number, summary="x" * 100_000))
     publisher.close()
-    wait_until(lambda: set(threading.enumerate()) <= threads)
+    wait_for(lambda: set(threading.enumerate()) <= threads)
     assert list(socket_path.parent.iterdir()) == []
     publisher.publish(incident("late"))
     publisher.close()
@@ -127,7 +128,7 @@ def test_malformed_and_oversized_messages_are_counted_and_harm_nobody(
     for message in messages:
         sender.send(message)
     socket = plain(publisher.endpoint)
-    wait_until(lambda: publisher.dropped >= len(messages))
+    wait_for(lambda: publisher.dropped >= len(messages))
     join(publisher, socket)
     assert take(subscriber, 2) == [("hello", 1), ("joined", 1)]
     assert publisher.dropped == len(messages)
@@ -158,4 +159,4 @@ def test_sockets_that_join_amid_malformed_messages_are_all_served(
             sender.send(b"nonsense")
         sockets.append(plain(ipc))
     join(publisher, *sockets)
-    wait_until(lambda: publisher.dropped == 10_000)
+    wait_for(lambda: publisher.dropped == 10_000)

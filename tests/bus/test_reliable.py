@@ -10,7 +10,8 @@ import zmq
 from hangwatch.bus import journal, protocol
 from hangwatch.bus import subscriber as subscriber_module
 from hangwatch.incident.store import encode
-from tests.bus.helpers import PATIENCE, PUBLISH, become_live, incident, take, wait_until, write
+from tests.bus.helpers import PATIENCE, PUBLISH, become_live, incident, take, write
+from tests.support import wait_for
 
 
 def test_a_late_subscriber_gets_the_store_oldest_first_and_then_each_write(
@@ -97,7 +98,7 @@ def test_silence_is_noticed_and_outlived(ipc, store, start, subscribe, monkeypat
     subscriber = subscribe(ipc, on_notice=notices.append)
     become_live(subscriber)
     process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: subscriber.receive(0.05) is None and not subscriber.is_live)
+    wait_for(lambda: subscriber.receive(0.05) is None and not subscriber.is_live)
     print("a", file=process.stdin, flush=True)
     process.send_signal(signal.SIGCONT)
     assert take(subscriber, 1) == [("a", 1)]
@@ -134,7 +135,7 @@ def test_the_subscriber_counts_and_drops_malformed_batches(frames, ipc, new_sock
     server = new_socket(zmq.XPUB, xpub_manual=1)
     server.bind(ipc)
     subscriber = subscribe(ipc)
-    topic = protocol.Request.decode(server.recv()[1:]).reply_topic
+    topic = wait_for(lambda: protocol.Request.decode(server.recv()[1:])).reply_topic
     server.subscribe(topic)
     server.send_multipart([topic, *frames])
     batch = protocol.Batch(publisher="b" * 16, after=0, through=1, head=1, sequences=(1,))

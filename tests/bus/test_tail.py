@@ -3,11 +3,13 @@ import signal
 
 import psutil
 import pytest
+import zmq
 
 from hangwatch.bus.journal import MEMORY_BYTES
 from hangwatch.bus.keys import generate_keys
 from hangwatch.incident.store import encode, new_identity
-from tests.bus.helpers import HANGWATCH, incident, wait_until, write
+from tests.bus.helpers import HANGWATCH, incident, write
+from tests.support import wait_for
 
 
 def next_id(tail):
@@ -23,13 +25,13 @@ def test_stopped_during_10000_incidents_it_gets_each_exactly_once(
     publisher.publish(write(store, incident("first")))
     assert next_id(tail) == "first"
     tail.send_signal(signal.SIGSTOP)
-    wait_until(lambda: psutil.Process(tail.pid).status() == psutil.STATUS_STOPPED)
+    wait_for(lambda: psutil.Process(tail.pid).status() == psutil.STATUS_STOPPED)
     names = [f"{number:05}" for number in range(10_000)]
     padding = "x" * (MEMORY_BYTES // len(names))  # So that some must come from the store.
     for name in names:
         if restart and name == "05000":
             publisher.close()
-            wait_until(lambda: not socket_path.exists())
+            wait_for(lambda: not socket_path.exists())
             publisher = publish_on(ipc)
         publisher.publish(write(store, incident(name, summary=padding)))
     tail.send_signal(signal.SIGCONT)
@@ -81,3 +83,15 @@ def test_bad_input_is_one_line(arguments, reason, start):
     output, errors = tail.communicate()
     assert (tail.returncode, output, errors.count("\n")) == (125, "", 1)
     assert reason in errors
+
+
+def test_it_reads_a_plain_pub_socket_too(ipc, new_socket, start):
+    relay = new_socket(zmq.XPUB)
+    relay.bind(ipc)
+    tail = start(*HANGWATCH, "tail", ipc, "--json")
+    while relay.recv() != b"\x01incident.":
+        pass
+    for body in (encode(incident("a")), b"rubbish", encode(incident("a")), encode(incident("b"))):
+        relay.send_multipart([b"incident.stall", body])
+    assert [next_id(tail), next_id(tail)] == ["a", "b"]
+    assert "dropped message" in tail.stderr.readline()

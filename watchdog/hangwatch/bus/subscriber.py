@@ -69,7 +69,13 @@ class Subscriber:
         self._patience = SILENCE_SECONDS
         self._silence: str | None = None
         self._context: Context = zmq.Context()
+        self._overheard: list[bytes] = []
+        self._plain_from = math.inf
         try:
+            # Another program may pass incidents on through a plain PUB socket, which never answers.
+            self._plain = self._dialer.socket(self._context, zmq.SUB)
+            self._plain.subscribe(protocol.INCIDENT_TOPIC)
+            self._dialer.connect(self._plain)
             self._connect()
         except HangwatchError:
             self.close()
@@ -79,12 +85,15 @@ class Subscriber:
         """The next write, or None after `timeout` seconds. Raises HangwatchError if refused."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while (delivery := self._next_unseen()) is None:
-            wait = min(deadline, self._answer_by) - time.monotonic()
+            release_at = self._plain_from if self._overheard else math.inf
+            wait = min(deadline, self._answer_by, release_at) - time.monotonic()
             ready = dict(self._poller.poll(math.ceil(max(wait, 0) * 1000)))
             if self._socket in ready:
                 self._take(self._socket.recv_multipart())
             elif self._monitor in ready:
                 self._take_failure(recv_monitor_message(self._monitor)["event"])
+            else:
+                self._take_plain(self._plain in ready)
             if self._pending:
                 continue
             if time.monotonic() >= self._answer_by and not self._socket.poll(0):
@@ -121,6 +130,8 @@ class Subscriber:
         self._poller = zmq.Poller()
         self._poller.register(self._socket, zmq.POLLIN)
         self._poller.register(self._monitor, zmq.POLLIN)
+        if not self._plain.closed:
+            self._poller.register(self._plain, zmq.POLLIN)
         self._dialer.connect(self._socket)
         self._has_failed_handshake = False
         self._ask(self._request._replace(reader=name))
@@ -142,6 +153,10 @@ class Subscriber:
         request = self._request
         if batch.after != (request.after if batch.publisher == request.publisher else 0):
             return  # The second answer to a request that a reconnection repeated.
+        if not self._plain.closed:
+            self._poller.unregister(self._plain)
+            self._plain.close(linger=0)
+            self._overheard.clear()
         self._patience = SILENCE_SECONDS
         self._ask(Request(request.reader, batch.publisher, batch.through, request.serial + 1))
         notices = [f"{self._dialer.address} answers"] if self._silence else []
@@ -150,15 +165,27 @@ class Subscriber:
             self.gaps += 1
             notices.append("missed incidents that are no longer in the publisher's store")
         for sequence, data in zip(batch.sequences, frames[2:], strict=True):
-            try:
-                incident = decode_incident(data)
-            except HangwatchError as error:
-                self.dropped += 1
-                notices.append(f"dropped message {sequence}: {error}")
-            else:
-                self._pending.append(Delivery(incident, data, batch.publisher, sequence))
+            notices += self._accept(data, batch.publisher, sequence)
         for notice in notices:
             self._on_notice(notice)
+
+    def _take_plain(self, has_message: bool) -> None:
+        """The first are held back a moment: a publisher that answers gives them in order."""
+        if has_message:
+            self._overheard.append(self._plain.recv_multipart()[-1])
+            self._plain_from = min(self._plain_from, time.monotonic() + protocol.LIVENESS_SECONDS)
+        while self._overheard and time.monotonic() >= self._plain_from:
+            for notice in self._accept(self._overheard.pop(0), protocol.NO_PUBLISHER, 0):
+                self._on_notice(notice)
+
+    def _accept(self, data: bytes, publisher: str, sequence: int) -> list[str]:
+        """The notice to give, if it is no incident."""
+        try:
+            self._pending.append(Delivery(decode_incident(data), data, publisher, sequence))
+        except HangwatchError as error:
+            self.dropped += 1
+            return [f"dropped message {sequence}: {error}"]
+        return []
 
     def _decode_batch(self, frames: list[bytes]) -> Batch | None:
         if len(frames) < 2 or frames[0] != self._request.reply_topic:

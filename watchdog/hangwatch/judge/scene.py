@@ -16,7 +16,6 @@ WORKER_COMMAND = re.compile(
     r"^\[pytest-xdist|-c import sys;exec\(eval\(sys\.stdin\.readline\(\)\)\)"
 )
 PYTEST_COMMAND = re.compile(r"^(?:\S+ (?:-\S+ )*?)?(?:\S*/|-m ?)?(?:pytest|py\.test)(?:-3)?(?: |$)")
-PYTEST_ROLES = ("controller", "worker", "forked-test")
 
 
 def pytest_state(process: ProcessHistory) -> PytestState | None:
