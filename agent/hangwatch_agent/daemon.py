@@ -12,11 +12,11 @@ import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.node.census import Census
-from hangwatch.node.control import Recollection, Status, epoch, require_own_proc, socket_name
+from hangwatch.node.control import Recollection, Status, epoch, socket_name
 from hangwatch.node.finder import Finder
 from hangwatch.node.model import Node, Roster
 from hangwatch.node.patience import Patience
-from hangwatch.observe.access import stack_obstacle
+from hangwatch.observe.access import require_own_proc, stack_obstacle
 from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings
 from hangwatch_agent.archive import Archive

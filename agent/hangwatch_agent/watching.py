@@ -7,6 +7,7 @@ from hangwatch.judge.judge import Assessment
 from hangwatch.node.control import ProcessStatus, UnitStatus
 from hangwatch.node.model import Identity, JobRecord
 from hangwatch.observe import procfs
+from hangwatch.observe.access import may_trace_anything
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.procfs import Stat
 from hangwatch.observe.table import ProcessTable
@@ -85,6 +86,8 @@ class JobWatch:
         lineage, settings = Lineage(root, self._table), self.policy.settings
         watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
         watcher.cases.restraint = Restraint(self._fuse.admit, self.policy.dry_run)
+        if may_trace_anything():
+            watcher.tracer_pid = 0  # Yama has room for one, which a user's `attach` may need.
         return watcher
 
     def _step(self, watcher: Watcher) -> float:

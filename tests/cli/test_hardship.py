@@ -133,6 +133,18 @@ def test_a_read_only_disk_is_refused_at_the_start(sandbox):
 
 
 @needs_mounts
+def test_under_another_namespaces_proc_nothing_is_watched(sandbox):
+    unshare = ("unshare", "--pid", "--fork")
+    attached = sandbox.run(*unshare, HANGWATCH, "attach", "2")
+    assert (attached.returncode, "/proc does not show" in attached.stderr) == (125, True)
+    job = sandbox.start(*unshare, *RUN, "sh", "-c", "read line; exit 3")
+    wait_for(lambda: "goes on unwatched" in sandbox.output)
+    job.stdin.close()
+    assert job.wait() == 3
+    assert "/proc does not show" in sandbox.output
+
+
+@needs_mounts
 def test_hidepid(sandbox):
     os.chown(sandbox.folder, 65534, 65534)
     hide = ("unshare", "-m", "sh", "-c", 'mount -t proc -o hidepid=2 proc /proc && exec "$@"', "-")

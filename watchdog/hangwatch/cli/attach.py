@@ -15,7 +15,7 @@ from hangwatch.errors import HangwatchError
 from hangwatch.judge.describe import describe_processes, stack_groups
 from hangwatch.judge.verdict import Decision
 from hangwatch.observe import procfs
-from hangwatch.observe.access import stack_obstacle
+from hangwatch.observe.access import require_own_proc, stack_obstacle
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import read_origin
@@ -120,6 +120,7 @@ def _look_once(watcher: Watcher) -> None:
 def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     """Watch a running process tree until it ends."""
     settings = load_settings(flags, Settings(on_stall="auto" if for_pytest else "report"))
+    require_own_proc()
     lineage, origin = Lineage(_find(pid), ProcessTable()), read_origin(pid)
     # Leaving never harms the job, so being told to stop is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

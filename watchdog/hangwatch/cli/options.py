@@ -3,29 +3,16 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
-
-import click
 
 from hangwatch.incident import store
-from hangwatch.settings import OPTIONS, Settings, flag_name
+from hangwatch.node.options import Callback, option_flags
+from hangwatch.settings import OPTIONS, Settings
 from hangwatch.watch.reporter import Reporter
-
-Callback = TypeVar("Callback", bound=Callable[..., object])
 
 
 def setting_flags(*names: str) -> Callable[[Callback], Callback]:
     """Add a flag for each named setting, or for all. The values are for `load_settings`."""
-
-    def decorate(callback: Callback) -> Callback:
-        for name in reversed(names or tuple(OPTIONS)):
-            option = OPTIONS[name]
-            callback = click.option(
-                flag_name(name), metavar=option.metavar, help=option.help, multiple=name == "keep"
-            )(callback)
-        return callback
-
-    return decorate
+    return option_flags({name: OPTIONS[name] for name in names or OPTIONS})
 
 
 @contextlib.contextmanager

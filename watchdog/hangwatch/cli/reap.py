@@ -24,6 +24,7 @@ from hangwatch.node.proof import Orphan
 from hangwatch.node.reaper import Batch, reap
 from hangwatch.node.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
 from hangwatch.node.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
+from hangwatch.observe.access import require_own_proc
 from hangwatch.observe.table import ProcessTable
 from hangwatch.report.safety import inert
 from hangwatch.settings import Settings, from_invocation, load_settings
@@ -110,7 +111,7 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     own = from_invocation(flags, _OWN_OPTIONS)
     scope, dry_run = scope_from(own), bool(own.get("dry_run"))
     settings = msgspec.structs.replace(load_settings(flags, Settings()), hub=None)
-    control.require_own_proc()
+    require_own_proc()
     known = _ask_agent(runtime_dir)
     table = ProcessTable()
     with (

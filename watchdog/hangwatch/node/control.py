@@ -4,7 +4,6 @@ A question is one line of JSON, and so is each answer. An empty line ends the an
 """
 
 import os
-import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -83,15 +82,6 @@ class Recollection(Record, frozen=True, kw_only=True):
 
 def _pid_namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino
-
-
-def require_own_proc() -> None:
-    """A pid that is read in another namespace's /proc names a stranger when it is signalled."""
-    status = procfs.read("/proc/self/status")
-    if not status or re.search(rb"^NSpid:\s+\d+\t\d", status, re.MULTILINE):
-        raise HangwatchError(
-            "/proc does not show this PID namespace; mount its own, as `unshare --mount-proc` does"
-        )
 
 
 def epoch() -> str:

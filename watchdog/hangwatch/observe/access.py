@@ -1,10 +1,12 @@
-"""Whether stacks will be readable here, and the remedy where not."""
+"""Whether processes and their stacks will be readable here, and the remedy where not."""
 
 import ctypes
 import errno
 import os
+import re
 from typing import NamedTuple
 
+from hangwatch.errors import HangwatchError
 from hangwatch.observe import procfs
 from hangwatch.observe.tools import py_spy_path
 
@@ -20,14 +22,14 @@ class Obstacle(NamedTuple):
         return f"{self.problem}; to fix it, {self.remedy}"
 
 
-def yama_obstacle(scope: str, may_trace_anything: bool) -> Obstacle | None:
+def yama_obstacle(scope: str, is_privileged: bool) -> Obstacle | None:
     """`scope` is the content of /proc/sys/kernel/yama/ptrace_scope."""
     if scope == "3":
         return Obstacle(
             "Yama forbids all tracing (ptrace_scope is 3)",
             "set kernel.yama.ptrace_scope=0 in /etc/sysctl.d and reboot",
         )
-    if scope not in ("1", "2") or may_trace_anything:
+    if scope not in ("1", "2") or is_privileged:
         return None
     allowed = (
         " except of processes that load hangwatch or its pytest plugin" if scope == "1" else ""
@@ -36,6 +38,20 @@ def yama_obstacle(scope: str, may_trace_anything: bool) -> Obstacle | None:
         f"Yama forbids tracing (ptrace_scope is {scope}){allowed}",
         "run `sudo sysctl kernel.yama.ptrace_scope=0`, or run hangwatch as root",
     )
+
+
+def require_own_proc() -> None:
+    """A pid that is read in another namespace's /proc names a stranger when it is signalled."""
+    status = procfs.read("/proc/self/status")
+    if not status or re.search(rb"^NSpid:\s+\d+\t\d", status, re.MULTILINE):
+        raise HangwatchError(
+            "/proc does not show this PID namespace; mount its own, as `unshare --mount-proc` does"
+        )
+
+
+def may_trace_anything() -> bool:
+    capabilities = procfs.number(procfs.read("/proc/self/status"), b"CapEff", base=16)
+    return bool(capabilities >> _CAP_SYS_PTRACE & 1)
 
 
 def _reading_memory_is_filtered() -> bool:
@@ -52,9 +68,8 @@ def stack_obstacle(pid: int | None = None) -> Obstacle | None:
             "py-spy is not installed beside hangwatch",
             "run `pip install py-spy` in hangwatch's environment",
         )
-    capabilities = procfs.number(procfs.read("/proc/self/status"), b"CapEff", base=16)
     scope = procfs.decode(procfs.read("/proc/sys/kernel/yama/ptrace_scope")).strip()
-    if obstacle := yama_obstacle(scope, bool(capabilities >> _CAP_SYS_PTRACE & 1)):
+    if obstacle := yama_obstacle(scope, may_trace_anything()):
         return obstacle
     if _reading_memory_is_filtered():
         return Obstacle("a system-call filter forbids reading other processes", _CONTAINER_REMEDY)

@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import Action
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
 from hangwatch.observe import procfs
-from hangwatch.observe.access import stack_obstacle
+from hangwatch.observe.access import require_own_proc, stack_obstacle
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin, describe_job
 from hangwatch.observe.table import ProcessTable
@@ -31,6 +32,12 @@ FINISH_SECONDS = 30.0
 MAX_FAILURES_IN_A_ROW = 5
 # A command that ends at once need not wait for the watcher's imports.
 _FIRST_SAMPLE_SECONDS = 0.05
+
+
+def _lineage_of(child: Child) -> Lineage:
+    require_own_proc()
+    assert child.stat is not None
+    return Lineage(child.stat, ProcessTable(), child.is_the_jobs)
 
 
 class _WatchingThread(threading.Thread):
@@ -63,10 +70,8 @@ class _WatchingThread(threading.Thread):
     def _watch(self) -> None:
         from hangwatch.watch.fleet import open_watcher
 
-        assert self.child.stat is not None, "/proc is not mounted"
-        lineage = Lineage(self.child.stat, ProcessTable(), self.child.is_the_jobs)
         watcher = self.watcher = open_watcher(
-            lineage, self.origin, self.settings, self.reporter, self.ledger
+            _lineage_of(self.child), self.origin, self.settings, self.reporter, self.ledger
         )
         failures = 0
         while not self.job_ended.is_set() and not self.cancelled:
@@ -140,8 +145,12 @@ class Supervisor:
         """With a lineage of its own, so that it works even if watching has failed."""
         from hangwatch.act.ender import Ender
 
-        assert self._child.stat is not None
-        lineage = Lineage(self._child.stat, ProcessTable(), self._child.is_the_jobs)
+        try:
+            lineage = _lineage_of(self._child)
+        except HangwatchError as error:
+            self._reporter.warn(f"only the command itself can be ended: {error}")
+            self._child.forward(signal.SIGKILL)
+            return []
         actions = Ender(lineage, self._settings.keep, lineage.refresh).end(None, grace, patience)
         for action in actions:
             if action.outcome in ("unkillable", "denied"):

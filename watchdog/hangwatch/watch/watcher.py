@@ -36,7 +36,7 @@ class Watcher:
     """Call `step` again after the delay that it returns, and `finish` once `is_over`.
 
     `ledger` is the file that pytest is asked to write. `listener` is given every observation,
-    which is all that a replay needs.
+    which is all that a replay needs. `tracer_pid` is whom the job is asked to permit under Yama.
     """
 
     def __init__(
@@ -56,6 +56,7 @@ class Watcher:
         self._ledger, self._listener = ledger, listener
         self._greeted: dict[int, Channel] = {}
         self._is_relaxed = False
+        self.tracer_pid = os.getpid()
 
     @property
     def is_over(self) -> bool:
@@ -77,7 +78,7 @@ class Watcher:
                 if self._greeted.get(process.pid) is not channel:
                     can_see_us = process.inner_pid == process.pid
                     channel.greet(
-                        os.getpid() if can_see_us else 0, self._ledger if can_see_us else None
+                        self.tracer_pid if can_see_us else 0, self._ledger if can_see_us else None
                     )
         self._greeted = greeted
 
