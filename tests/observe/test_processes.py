@@ -17,10 +17,11 @@ from hangwatch.observe import gpu, jobfiles, procfs, sockets
 from hangwatch.observe.access import yama_obstacle
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import ProcessSample
-from hangwatch.observe.origin import ci_job
+from hangwatch.observe.origin import ci_job, read_origin
 from hangwatch.observe.polling import parse_trace, trace_thread
 from hangwatch.observe.process import ProcessReader
 from hangwatch.observe.stacks import MAX_FRAMES, parse_dump, read_stack
+from hangwatch.observe.strays import find_strays
 from hangwatch.observe.table import ProcessTable
 from tests.support import wait_for
 
@@ -306,10 +307,10 @@ def test_rubbish_from_a_tool_or_proc_is_survived(data):
 
 
 def test_yama_has_a_remedy():
-    assert "ptrace_scope=0" in yama_obstacle("1", may_trace_anything=False).remedy
-    assert "reboot" in yama_obstacle("3", may_trace_anything=True).remedy
-    assert yama_obstacle("1", may_trace_anything=True) is None
-    assert yama_obstacle("0", may_trace_anything=False) is None
+    assert "ptrace_scope=0" in yama_obstacle("1", is_privileged=False).remedy
+    assert "reboot" in yama_obstacle("3", is_privileged=True).remedy
+    assert yama_obstacle("1", is_privileged=True) is None
+    assert yama_obstacle("0", is_privileged=False) is None
 
 
 def test_ci_jobs_are_recognised():
@@ -352,3 +353,14 @@ def test_gpu_use_is_by_process_where_the_driver_tells(monkeypatch):
             Gpu(device=1, memory_bytes=11, utilisation=30),
         ),
     }
+
+
+def test_a_later_neighbour_in_the_same_folder_is_no_stray_but_a_tests_daemon_is(sandbox):
+    wrapper = sandbox.start("sh", "-c", "sleep 999 & echo $! >job; wait")
+    root = procfs.stat(int(sandbox.await_file("job")))
+    assert root.ppid == wrapper.pid
+    sandbox.start("sleep", "999")
+    sandbox.start("sleep", "999", start_new_session=True)
+    daemon = sandbox.start("sleep", "999", env={"PYTEST_CURRENT_TEST": "t.py::t (setup)"})
+    lineage, origin = Lineage(root, ProcessTable()), read_origin(root.pid)
+    assert wait_for(lambda: list(find_strays(lineage, origin))) == [daemon.pid]

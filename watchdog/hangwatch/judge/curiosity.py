@@ -68,7 +68,7 @@ def glances(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     stale = [p.pid for p in active if _is_stale(p, since)]
     fresh = [meter.by_process[p.pid] for p in active if p.pid not in stale]
     # One process that is really working settles it for the unit.
-    if any(not seen.is_doubted for seen in fresh):
+    if any(now - seen.clear_at < QUIET_SECONDS for seen in fresh):
         return set()
     return set(stale if fresh else stale[:1])
 

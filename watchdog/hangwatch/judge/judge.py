@@ -18,6 +18,9 @@ from hangwatch.settings import Settings
 # How long a unit is quiet before the first close look, and before a certain hang is declared.
 SUSPICION_SECONDS = 8.0
 SUSPICION_SHARE = 0.6
+LONG_TIMEOUT = 60.0
+# Under a long timeout the last look is taken this much early, so that it delays no verdict.
+_LEAD_SECONDS = 3.0
 _RECENT_SECONDS = 2.5
 
 
@@ -138,11 +141,8 @@ class _Hearing:
             return True
         # Everything is read once on suspicion, and again whenever a verdict falls due.
         doubted_at = self.progress.doubted_at
-        due = [
-            doubted_at + self.suspicion,
-            doubted_at + self.timeout,
-            self.quiet_since + self.timeout,
-        ]
+        last = self.timeout - (_LEAD_SECONDS if self.timeout >= LONG_TIMEOUT else 0)
+        due = [doubted_at + self.suspicion, doubted_at + last, self.quiet_since + last]
         due += [self.overdue.at] if self.overdue else []
         since = max((time for time in due if time <= self.now), default=self.now)
         return not curiosity.close_look(self.graph, since, self.stall_timeout, wishes)

@@ -25,22 +25,23 @@ _SELF_CONTAINED = COMMUNICATION | {
 @dataclass
 class Progress:
     """`at` is the last progress as far as we know, and `sure_at` the last that no stack could
-    explain away. `doubted_at` is what `at` would be if a closer look confirmed every doubt."""
+    explain away. `doubted_at` is what `at` would be if a closer look confirmed every doubt, and
+    `clear_at` the last of a kind on which the stacks so far cast no doubt."""
 
     at: float = NEVER
     sure_at: float = NEVER
     doubted_at: float = NEVER
-    is_doubted: bool = False
+    clear_at: float = NEVER
 
     def add(self, other: "Progress") -> None:
         self.at = max(self.at, other.at)
         self.sure_at = max(self.sure_at, other.sure_at)
         self.doubted_at = max(self.doubted_at, other.doubted_at)
-        self.is_doubted |= other.is_doubted
+        self.clear_at = max(self.clear_at, other.clear_at)
 
 
 def _certainly(at: float) -> Progress:
-    return Progress(at, at, at)
+    return Progress(at, at, at, at)
 
 
 class Meter:
@@ -59,7 +60,7 @@ class Meter:
             at=known.last(times),
             sure_at=known.last({kind: at for kind, at in times.items() if kind in sure}),
             doubted_at=possible.last(times),
-            is_doubted=bool(possible.kinds & times.keys()),
+            clear_at=max((times[kind] for kind in times.keys() - possible.kinds), default=NEVER),
         )
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
@@ -79,7 +80,7 @@ class Meter:
             result.add(_certainly(process.gpu_busy_at))
         is_on_gpu = self.scene.kind(process) is Kind.DEVICE and self._excuses.gpu_waits_are_work
         if is_on_gpu or self._is_held(process):
-            result.add(Progress(self.now, NEVER, self.now))
+            result.add(Progress(self.now, NEVER, self.now, self.now))
         return result
 
     def _is_held(self, process: ProcessHistory) -> bool:

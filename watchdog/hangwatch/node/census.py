@@ -100,15 +100,17 @@ class Census:
         self._turn = (self._turn + 1) % _TURNS
         gone, born = set[int](), self._admit()
         for pid, entry in list(self._entries.items()):
-            is_its_turn = thorough or pid % _TURNS == self._turn or self.residents[pid].python
-            if is_its_turn or entry.review_at is not None:
-                is_due = entry.review_at is not None and (thorough or now >= entry.review_at)
-                is_due = is_due and (pid not in settled or entry.examined_at is None)
-                cpu_ns = procfs.cpu_ns(pid)
-                if (is_due or cpu_ns is None or cpu_ns != entry.cpu_ns) and not self._update(
-                    pid, cpu_ns, now, is_due
-                ):
-                    gone.add(pid)
+            is_its_turn = thorough or pid % _TURNS == self._turn
+            if not (is_its_turn or entry.review_at is not None or self.residents[pid].python):
+                continue
+            is_open = pid not in settled or entry.examined_at is None
+            is_due = (
+                is_open and entry.review_at is not None and (thorough or now >= entry.review_at)
+            )
+            cpu_ns = procfs.cpu_ns(pid)
+            has_run = cpu_ns != entry.cpu_ns and (is_open or is_its_turn)
+            if (is_due or has_run or cpu_ns is None) and not self._update(pid, cpu_ns, now, is_due):
+                gone.add(pid)
         while gone or born:
             gone, born = self._follow_children(gone | born, now), set()
         return self._has_changed

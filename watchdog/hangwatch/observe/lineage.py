@@ -38,6 +38,10 @@ class Lineage:
         self._note_layout(root)
         self._departed: list[dict[int, Member]] = []
 
+    @property
+    def is_subreaper(self) -> bool:
+        return self._is_the_jobs is not None
+
     def adopt(self, stat: Stat, parent: int) -> None:
         self.members[stat.pid] = Member(stat, parent)
         self._considered = {}

@@ -26,8 +26,9 @@ from hangwatch.observe.origin import TEST_VARIABLE, Origin
 from hangwatch.observe.polling import trace_thread
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack
+from hangwatch.observe.strays import find_strays
 from hangwatch.observe.survey import Survey
-from hangwatch.observe.variables import current_variables, variables_at_exec
+from hangwatch.observe.variables import current_variables
 
 STACK_DEADLINE = 5.0
 NATIVE_DEADLINE = 15.0
@@ -138,7 +139,7 @@ class Observer:
             resources=tuple(resources),
             recorders=tuple(filter(None, recorders)),
             outside_ranks=self._find_outside_ranks(request.absent_peers),
-            strays=tuple(self._find_strays()) if surveyed else (),
+            strays=tuple(find_strays(self.lineage, self.origin)) if surveyed else (),
             job_ancestors=self._ancestors,
         )
 
@@ -166,29 +167,9 @@ class Observer:
             if not is_the_jobs or any(s and s.start < root.start for s in outsiders):
                 continue
             for stat in filter(None, outsiders):
-                is_kin = _user_and_cgroup(stat.pid) == _user_and_cgroup(pipe.pid)
+                is_kin = procfs.user_and_cgroup(stat.pid) == procfs.user_and_cgroup(pipe.pid)
                 if stat.pid in pipe.writers and stat.pid not in self._ancestors and is_kin:
                     self.lineage.adopt(stat, pipe.pid)
-
-    def _find_strays(self) -> Iterator[int]:
-        """Daemons that may have left the tree between two samples. Nothing proves that they are
-        the job's, so they are only watched for work."""
-        root, own_pid = self.lineage.root, os.getpid()
-        kin = _user_and_cgroup(root.pid)
-        for pid, first_seen in self._table.refresh().items():
-            if first_seen.start < root.start or pid in self.lineage.members or pid == own_pid:
-                continue
-            stat = procfs.stat(pid)
-            if not stat or stat.ppid not in self._ancestors or _user_and_cgroup(pid) != kin:
-                continue
-            test = variables_at_exec(pid).get(TEST_VARIABLE)
-            signs = (
-                stat.ppid != root.ppid,
-                test not in (None, self.origin.outer_test),
-                procfs.link(f"/proc/{pid}/cwd") == procfs.link(f"/proc/{root.pid}/cwd"),
-            )
-            if sum(signs) >= 2:
-                yield pid
 
     def _find_outside_ranks(self, peers: Collection[int]) -> tuple[int, ...]:
         """Ranks started from another shell, or under another `hangwatch run`."""
@@ -215,11 +196,6 @@ class Observer:
 def _rendezvous(uid: int, variables: dict[str, str]) -> tuple[int, str, str | None] | None:
     port = variables.get("MASTER_PORT")
     return (uid, port, variables.get("WORLD_SIZE")) if port else None
-
-
-def _user_and_cgroup(pid: int) -> tuple[bytes, bytes]:
-    status = procfs.read(f"/proc/{pid}/status")
-    return procfs.field(status, b"Uid"), procfs.read(f"/proc/{pid}/cgroup")
 
 
 def _read_recorder(sample: ProcessSample) -> Recorder | None:

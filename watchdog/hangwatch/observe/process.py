@@ -16,15 +16,15 @@ from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.observe.memory import Memory
-from hangwatch.observe.model import Exit, ProcessSample, ThreadSample
+from hangwatch.observe.model import Blocked, Exit, ProcessSample, ThreadSample
 from hangwatch.observe.procfs import Stat
-from hangwatch.observe.syscalls import read_blocked
+from hangwatch.observe.syscalls import MAX_EPOLLED, read_blocked
 from hangwatch.observe.variables import LiveVariables, variables_at_exec
 from hangwatch.triage.last_error import last_error
 
 MAX_THREADS = 8192
 # A young process opens its channel and redirects its errors; an older one seldom does.
-DESCRIPTOR_SECONDS = 10.0
+_YOUTH_SECONDS, _RELISTING_SECONDS = 10.0, 30.0
 _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -84,12 +84,7 @@ class ProcessReader:
             threads = tuple(_aged(thread, elapsed) for thread in last.threads)
             sample = msgspec.structs.replace(last, ppid=stat.ppid, threads=threads)
         else:
-            is_due = now - self._listed_at >= DESCRIPTOR_SECONDS
-            if not lightly or is_due or procfs.age_seconds(self.start) < DESCRIPTOR_SECONDS:
-                self._descriptors, self._listed_at = procfs.descriptors(self.pid), now
-            if not lightly:
-                self._count_traffic(tcp)
-            self._is_behind = lightly
+            self._read_descriptors(tcp, lightly)
             sample = self._read(stat, parent, elapsed)
         # Freezing and thawing both make a process run, so one look in each rest is enough.
         had_rested, self._has_rested = self._has_rested, is_resting and stat.state == "S"
@@ -100,6 +95,16 @@ class ProcessReader:
         self._cpu_ns, self.last = cpu_ns, sample
         return sample
 
+    def _read_descriptors(self, tcp: TcpCounters, lightly: bool) -> None:
+        is_due = self.last is None or self._sampled_at - self._listed_at >= _RELISTING_SECONDS
+        if not lightly or is_due or procfs.age_seconds(self.start) < _YOUTH_SECONDS:
+            self._descriptors, self._listed_at = procfs.descriptors(self.pid), self._sampled_at
+        if not lightly:
+            self._count_traffic(tcp)
+            if self._is_behind:
+                self._schedules = {}  # So that every thread is read afresh.
+        self._is_behind = lightly
+
     def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
         image = (stat.layout, procfs.field(status, b"VmLib"))
@@ -107,7 +112,7 @@ class ProcessReader:
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:
             variables = self._read_variables(memory)
-            threads = self._read_threads(memory, elapsed)
+            threads = self._read_threads(memory, status, elapsed)
         descriptors = self._descriptors
         if self._listed_at == self._sampled_at and (self._mappings.python or self._is_root):
             self._follow(descriptors)
@@ -151,7 +156,9 @@ class ProcessReader:
             return live
         return variables_at_exec(self.pid) or (self.last.variables if self.last else {})
 
-    def _read_threads(self, memory: Memory, elapsed: float) -> tuple[ThreadSample, ...]:
+    def _read_threads(
+        self, memory: Memory, status: bytes, elapsed: float
+    ) -> tuple[ThreadSample, ...]:
         before = {thread.tid: thread for thread in self.last.threads} if self.last else {}
         threads, schedules = [], {}
         for tid in procfs.numbered_entries(f"/proc/{self.pid}/task")[:MAX_THREADS]:
@@ -160,14 +167,26 @@ class ProcessReader:
             is_unchanged = schedule == self._schedules.get(tid) and schedule.strip(b"0 \n")
             if old and old.state == "S" and is_unchanged and tid != self.pid:
                 threads.append(_aged(old, elapsed))
-            elif thread := self._read_thread(tid, schedule, memory):
-                threads.append(thread)
+            elif thread := self._read_thread(tid, schedule, status if tid == self.pid else None):
+                blocked = self._read_blocked(thread, old, memory)
+                threads.append(msgspec.structs.replace(thread, blocked=blocked))
         self._schedules = schedules
         return tuple(threads)
 
-    def _read_thread(self, tid: int, schedule: bytes, memory: Memory) -> ThreadSample | None:
+    def _read_blocked(
+        self, thread: ThreadSample, old: ThreadSample | None, memory: Memory
+    ) -> Blocked | None:
+        if thread.state not in "SDT":
+            return None
+        # A helper that polls every peer, as gloo's does, goes on doing so and is dear to decode.
+        known = old.blocked if old and self._is_behind and thread.tid != self.pid else None
+        if known and len(known.reads) >= MAX_EPOLLED:
+            return known
+        return read_blocked(self.pid, thread.tid, memory)
+
+    def _read_thread(self, tid: int, schedule: bytes, status: bytes | None) -> ThreadSample | None:
         task = f"/proc/{self.pid}/task/{tid}"
-        status, io = procfs.read(f"{task}/status", 1 << 14), procfs.read(f"{task}/io")
+        status, io = status or procfs.read(f"{task}/status", 1 << 14), procfs.read(f"{task}/io")
         state = procfs.decode(procfs.field(status, b"State")[:1])
         if state in "ZX":
             return None
@@ -184,7 +203,6 @@ class ProcessReader:
             read_calls=procfs.number(io, b"syscr"),
             written_bytes=procfs.number(io, b"wchar"),
             write_calls=procfs.number(io, b"syscw"),
-            blocked=read_blocked(self.pid, tid, memory) if state in "SDT" else None,
         )
 
     def _count_traffic(self, tcp: TcpCounters) -> None:

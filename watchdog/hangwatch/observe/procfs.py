@@ -163,6 +163,10 @@ def cpu_ns(pid: int) -> int | None:
         return None
 
 
+def user_and_cgroup(pid: int) -> tuple[bytes, bytes]:
+    return field(read(f"/proc/{pid}/status"), b"Uid"), read(f"/proc/{pid}/cgroup")
+
+
 def ancestors(pid: int) -> list[int]:
     """Nearest first."""
     found: list[int] = []

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from hangwatch.act import kill
 from hangwatch.incident.model import Action
 from hangwatch.judge.curiosity import QUIET_SECONDS
-from hangwatch.judge.judge import SUSPICION_SECONDS, Assessment, Judge
+from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
 from hangwatch.judge.verdict import Decision
 from hangwatch.observe import procfs
 from hangwatch.observe.channel import Channel
@@ -23,8 +23,8 @@ from hangwatch.watch.sweep import sweep
 
 INTERVAL = 1.0
 SHORT_INTERVAL = 0.25
-RELAXED_INTERVAL = 2.0
-_LONG_TIMEOUT = 60.0
+# A hang is reported up to this much later, since it may begin just after a sample.
+RELAXED_INTERVAL = 2.5
 # Leaves time for two full samples before the first close look.
 _RELAXED_QUIET = SUSPICION_SECONDS - 2 * RELAXED_INTERVAL
 # A rank can crash within a second or two of its start, and must have been seen by then.
@@ -138,7 +138,7 @@ class Watcher:
         shortest = min(filter(None, limits))
         quiet = history.now - min(assessment.progress.values(), default=history.now)
         left = assessment.due_at - history.now
-        if quiet < _RELAXED_QUIET and shortest >= _LONG_TIMEOUT and left > _LONG_TIMEOUT / 2:
+        if quiet < _RELAXED_QUIET and shortest >= LONG_TIMEOUT and left > LONG_TIMEOUT / 2:
             return RELAXED_INTERVAL
         usual = min(INTERVAL, shortest / 10)
         # One step lands on the timeout, and none is so short that its rates mean nothing.
