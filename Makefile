@@ -32,8 +32,9 @@ accuracy: .venv/dev.installed
 	$(BIN)/python -m benchmarks.accuracy.score --mode run
 	$(BIN)/python -m benchmarks.accuracy.score --mode attach
 
-# Every figure in docs/figures.md but accuracy. The agent's need root.
+# Every figure in docs/figures.md but accuracy. The agent's need root. An installed wheel has bytecode.
 bench: .venv/dev.installed .venv/bench.installed
+	$(BIN)/python -m compileall -q watchdog agent
 	for name in agent costs injob triage hub sudden_death comparison; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done

@@ -36,7 +36,7 @@ RANKS = """
         multiprocessing.get_context("fork").Process(target=main, args=(rank, {world}, port)).start()
 """
 REDUCES = """tensor, start = torch.ones(1 << 18), time.perf_counter()
-        for _ in range(6000):
+        for _ in range(800):
             dist.all_reduce(tensor.zero_())
         rank or print(time.perf_counter() - start)"""
 WAITS = """open(f"ready-{rank}", "w").write("x")
@@ -53,15 +53,19 @@ def wall_time(box, *command):
 def side_by_side(rounds, baseline, watched):
     """The two in turn, so that a change in the machine's speed falls on both."""
     pairs = [(baseline(), watched()) for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+    plain, ours = (statistics.median(times) for times in zip(*pairs, strict=True))
+    changes = sorted(second / first - 1 for first, second in pairs)
+    return (
+        f"{plain:.3f} s, then {ours:.3f} s: {statistics.median(changes):+.1%} "
+        f"(rounds from {changes[0]:+.1%} to {changes[-1]:+.1%})"
+    )
 
 
 def slowdown(box, source):
     job = (sys.executable, box.write("job.py", source))
-    plain, watched = side_by_side(
-        5, lambda: float(box.run(*job).stdout), lambda: float(box.run(*RUN, *job).stdout)
+    return side_by_side(
+        7, lambda: float(box.run(*job).stdout), lambda: float(box.run(*RUN, *job).stdout)
     )
-    return f"{plain:.2f} s unwatched, {watched:.2f} s watched: {watched / plain - 1:+.1%}"
 
 
 def computing(box):
@@ -73,12 +77,11 @@ def all_reduce(box):
 
 
 def start_up(box):
-    plain, watched = side_by_side(
+    return side_by_side(
         20,
         lambda: wall_time(box, sys.executable, "-c", "pass"),
         lambda: wall_time(box, *RUN, "true"),
     )
-    return f"python -c pass {plain * 1e3:.0f} ms, run -- true {watched * 1e3:.0f} ms"
 
 
 def output(box):
@@ -93,12 +96,11 @@ def output(box):
     """
     job = (sys.executable, box.write("job.py", source))
     piped = ("sh", "-c", '"$@" | cat >/dev/null', "-")
-    plain, watched = side_by_side(
+    return side_by_side(
         5,
         lambda: float(box.run(*piped, *job).stderr),
         lambda: float(box.run(*piped, *RUN, *job).stderr),
     )
-    return f"1 GB in {plain:.2f} s unwatched, {watched:.2f} s watched: {watched / plain - 1:+.1%}"
 
 
 def stuck_ranks(box):

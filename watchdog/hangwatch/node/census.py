@@ -21,8 +21,8 @@ from hangwatch.observe.table import ProcessTable
 NAMES = variables.NAMES | {"PYTEST_XDIST_TESTRUNUID", "TORCHELASTIC_ERROR_FILE"}
 # A Python process can become a rank at any time, most likely while it is young.
 _SOONEST_REVIEW, _LATEST_REVIEW, _REVIEWS_PER_LIFE = 1.0, 15.0, 8
-# Other programs change only by exec, and are checked in turns.
-_TURNS = 3
+# Other programs change only by exec, and once past their youth are checked in turns.
+_TURNS, _YOUTH_SECONDS = 6, 10.0
 _MAX_THREAD_NAMES = 512
 
 
@@ -80,6 +80,7 @@ def examine(stat: Stat) -> Resident:
 class _Entry:
     """`review_at` is None while the record is known to be current."""
 
+    young_until: float
     cpu_ns: int | None = None
     examined_at: float | None = None
     review_at: float | None = 0.0
@@ -100,16 +101,18 @@ class Census:
         self._turn = (self._turn + 1) % _TURNS
         gone, born = set[int](), self._admit()
         for pid, entry in list(self._entries.items()):
-            is_its_turn = thorough or pid % _TURNS == self._turn
-            if not (is_its_turn or entry.review_at is not None or self.residents[pid].python):
+            is_its_turn = thorough or pid % _TURNS == self._turn or now < entry.young_until
+            known = self.residents[pid]
+            if not (is_its_turn or known.python or entry.review_at is not None):
                 continue
             is_open = pid not in settled or entry.examined_at is None
-            is_due = (
-                is_open and entry.review_at is not None and (thorough or now >= entry.review_at)
-            )
+            is_due = entry.review_at is not None and (thorough or now >= entry.review_at)
             cpu_ns = procfs.cpu_ns(pid)
-            has_run = cpu_ns != entry.cpu_ns and (is_open or is_its_turn)
-            if (is_due or has_run or cpu_ns is None) and not self._update(pid, cpu_ns, now, is_due):
+            # A job's owner may have become a zombie, and its workers orphans.
+            matters = is_open or is_its_turn or known.kind in ("pytest", "launcher")
+            has_news = cpu_ns is None or (matters and cpu_ns != entry.cpu_ns)
+            is_due = is_due and is_open
+            if (is_due or has_news) and not self._update(pid, cpu_ns, now, is_due):
                 gone.add(pid)
         while gone or born:
             gone, born = self._follow_children(gone | born, now), set()
@@ -125,7 +128,9 @@ class Census:
             is_known = pid in self.residents and self.residents[pid].start == stat.start
             is_kernel_thread = not stat.memory_bytes and not stat.session
             if not (is_known or stat.exited or (is_kernel_thread and stat.ppid in (0, 2))):
-                self.residents[pid], self._entries[pid] = _outline(stat), _Entry()
+                youth = _YOUTH_SECONDS - procfs.age_seconds(stat.start)
+                self.residents[pid] = _outline(stat)
+                self._entries[pid] = _Entry(young_until=time.monotonic() + youth)
                 self._has_changed = True
                 born.add(pid)
                 # It may have become a launcher since it was last read.
