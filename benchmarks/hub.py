@@ -1,6 +1,6 @@
 """One real hub under simulated nodes on loopback, all of them in one job.
 
-    python benchmarks/hub.py [--nodes 1024] [--plain]
+    python -m benchmarks.hub [--nodes 1024] [--plain]
 
 Each node has its own connection, under CURVE unless --plain, and reports 8 ranks once a second.
 After a healthy spell the job stalls: every node sends its stacks and Flight Recorder entries, and

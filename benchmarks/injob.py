@@ -1,6 +1,6 @@
 """What hangwatch costs inside a job: a beat, a section, the import and the pytest plugin.
 
-Usage: python benchmarks/injob.py [--tests 5000] [--rounds 5]
+Usage: python -m benchmarks.injob [--tests 5000] [--rounds 5]
 
 The variants run in turn, and each figure is the best round's, which noise disturbs least.
 """

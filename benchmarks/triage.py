@@ -1,6 +1,6 @@
 """Time and peak memory of `hangwatch triage` on a large log, fed through a pipe.
 
-python benchmarks/triage.py [--megabytes 1000] [SHAPE...]
+python -m benchmarks.triage [--megabytes 1000] [SHAPE...]
 """
 
 import argparse
