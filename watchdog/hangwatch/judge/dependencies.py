@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.graph import Graph
-from hangwatch.judge.progress import Meter, Progress
+from hangwatch.judge.progress import Meter, Progress, certainly
 from hangwatch.judge.records import ProcessHistory
 
 _SAME_FIXTURE_SECONDS = 5.0
@@ -98,12 +98,10 @@ def progress_of(meter: Meter, graph: Graph) -> Progress:
         if process.pid not in meter.in_front:
             total.add(meter.of_process(process, in_front=in_front))
     for node in graph.end_nodes:
+        if node.wait is None or node.wait.kind is not Kind.POLL:
+            continue
         # Somebody is writing the file that it polls, whether or not we can see who.
-        is_polling = node.wait is not None and node.wait.kind is Kind.POLL
-        file = (
-            node.process.resources.get(node.wait.path or "") if node.wait and is_polling else None
-        )
+        file = node.process.resources.get(node.wait.path or "")
         if file and file.age is not None:
-            changed_at = node.process.surveyed_at - file.age
-            total.add(Progress(changed_at, changed_at, changed_at))
+            total.add(certainly(node.process.surveyed_at - file.age))
     return total

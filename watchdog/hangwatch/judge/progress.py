@@ -40,7 +40,7 @@ class Progress:
         self.clear_at = max(self.clear_at, other.clear_at)
 
 
-def _certainly(at: float) -> Progress:
+def certainly(at: float) -> Progress:
     return Progress(at, at, at, at)
 
 
@@ -65,9 +65,9 @@ class Meter:
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
         """Small signs of life count only for a process `in_front`."""
-        result = _certainly(process.milestone)
+        result = certainly(process.milestone)
         if process.pid in self.scene.group_of:
-            result.add(_certainly(process.first_seen if process.alive else process.exited_at))
+            result.add(certainly(process.first_seen if process.alive else process.exited_at))
         # Without stacks, a launcher's chatter with its own store must not hide its ranks.
         if process.stack_error and self._ranks and self.scene.is_known_launcher(process):
             in_front = False
@@ -77,7 +77,7 @@ class Meter:
                 works = thread in working or catalogue.COLLECTIVE_THREADS.match(thread.sample.name)
                 result.add(self._of_thread(process, thread, _EVERYTHING if works else HEAVY))
         if self._excuses.kernels_are_work:
-            result.add(_certainly(process.gpu_busy_at))
+            result.add(certainly(process.gpu_busy_at))
         is_on_gpu = self.scene.kind(process) is Kind.DEVICE and self._excuses.gpu_waits_are_work
         if is_on_gpu or self._is_held(process):
             result.add(Progress(self.now, NEVER, self.now, self.now))
@@ -141,8 +141,8 @@ class Meter:
 
     def of_members(self) -> Progress:
         if any(member.milestone == self.now for member in self.unit.members):
-            return _certainly(self.now)
-        total = _certainly(max(root.first_seen for root in self.unit.roots))
+            return certainly(self.now)
+        total = certainly(max(root.first_seen for root in self.unit.roots))
         for progress in self.by_process.values():
             total.add(progress)
         if self.is_held:

@@ -106,12 +106,12 @@ class Census:
             if not (is_its_turn or known.python or entry.review_at is not None):
                 continue
             is_open = pid not in settled or entry.examined_at is None
-            is_due = entry.review_at is not None and (thorough or now >= entry.review_at)
+            is_time = entry.review_at is not None and (thorough or now >= entry.review_at)
+            is_due = is_open and is_time
             cpu_ns = procfs.cpu_ns(pid)
             # A job's owner may have become a zombie, and its workers orphans.
             matters = is_open or is_its_turn or known.kind in ("pytest", "launcher")
             has_news = cpu_ns is None or (matters and cpu_ns != entry.cpu_ns)
-            is_due = is_due and is_open
             if (is_due or has_news) and not self._update(pid, cpu_ns, now, is_due):
                 gone.add(pid)
         while gone or born:

@@ -163,6 +163,11 @@ def cpu_ns(pid: int) -> int | None:
         return None
 
 
+def inner_pid(pid: int) -> int:
+    """The pid as the process itself knows it; 0 if it is gone."""
+    return number(read(f"/proc/{pid}/status"), b"NSpid", -1)
+
+
 def user_and_cgroup(pid: int) -> tuple[bytes, bytes]:
     return field(read(f"/proc/{pid}/status"), b"Uid"), read(f"/proc/{pid}/cgroup")
 

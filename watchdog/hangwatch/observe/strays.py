@@ -18,8 +18,7 @@ def _was_adopted(stat: Stat) -> bool:
     parent = procfs.stat(stat.ppid)
     if parent is None or parent.session == stat.session:
         return False
-    inner_pid = procfs.number(procfs.read(f"/proc/{parent.pid}/status"), b"NSpid", -1)
-    return inner_pid == 1 or parent.name == "systemd"
+    return procfs.inner_pid(parent.pid) == 1 or parent.name == "systemd"
 
 
 def find_strays(lineage: Lineage, origin: Origin) -> Iterator[int]:

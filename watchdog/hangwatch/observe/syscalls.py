@@ -61,9 +61,6 @@ class _Decoder:
             timeout=millis / 1000 if millis >= 0 else None,
         )
 
-    def inner_pid(self) -> int:
-        return procfs.number(procfs.read(f"/proc/{self.pid}/status"), b"NSpid", -1)
-
     def futex(self) -> Blocked:
         _, operation, expected, timeout = self.arguments[:4]
         is_relative = operation & 127 == _FUTEX_WAIT
@@ -133,7 +130,7 @@ class _Decoder:
             case "open" | "openat":
                 path = self.memory.string(first if name == "open" else second, 1024)
                 return Blocked(call="open", path=procfs.decode(path))
-            case "kill" | "tgkill" if first == self.inner_pid():
+            case "kill" | "tgkill" if first == procfs.inner_pid(self.pid):
                 return Blocked(call="own-signal")
             case "pause" | "rt_sigsuspend":
                 return Blocked(call="pause")
