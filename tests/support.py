@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
@@ -43,6 +44,10 @@ class Sandbox:
         self.incident_dir = folder / "hangwatch-incidents"
         self._mark = uuid.uuid4().hex
         self._started = []
+        # In a shared one, each inner pytest would spend its exit deleting the others' folders.
+        # It is not below `folder` because sockets are made in it, and their paths are short.
+        self._temporary = tempfile.TemporaryDirectory()
+        os.chmod(self._temporary.name, 0o1777)
         self.environment = {
             name: value
             for name, value in os.environ.items()
@@ -52,6 +57,7 @@ class Sandbox:
             "GLOO_SOCKET_IFNAME": "lo",
             "PYTEST_ADDOPTS": "-p no:cacheprovider -p no:hypothesispytest",
             "SANDBOX": self._mark,
+            "TMPDIR": self._temporary.name,
         }
 
     def write(self, name, source):
@@ -110,3 +116,4 @@ class Sandbox:
         for process in self._started:
             with process:
                 pass
+        self._temporary.cleanup()
