@@ -1,6 +1,7 @@
 """Feeds recorded observations to the judge, as they are or changed."""
 
 import functools
+import itertools
 
 import msgspec
 
@@ -16,10 +17,11 @@ _BLANK = Incident(id="", created_at="", host="", kind="stall", cause=None, summa
 
 
 def first_verdict(observations, settings):
+    """A look that the recording lacks is not waited for, or its absence would pass for health."""
     judge = Judge(settings)
-    for observation in observations:
+    for observation, following in itertools.pairwise([*observations, None]):
         judge.learn(observation)
-        verdicts = judge.assess().verdicts
+        verdicts = judge.assess(last_chance=isinstance(following, Snapshot)).verdicts
         if verdicts and isinstance(observation, Snapshot):
             return verdicts[0]
     return None
