@@ -1,11 +1,13 @@
 """Every case of the accuracy benchmark, from observations of its real processes."""
 
+import itertools
+
 import pytest
 
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
 from hangwatch.incident.model import Gpu
 from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
-from hangwatch.observe.model import Snapshot
+from hangwatch.observe.model import Blocked, Snapshot
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 
 
@@ -149,6 +151,24 @@ def test_an_uninterruptible_wait_may_clear_by_itself():
     verdict = verdict_of("hung/prompt_nobody_answers", in_the_kernel)
     assert "uninterruptible" in as_json(verdict)["summary"]
     assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "wakes", "is_work"),
+    [("/nfs/same", 1, False), ("/nfs/same", 50, True), ("/nfs/{}", 1, True), ("/nfs/{}", 0, False)],
+)
+def test_a_wait_for_storage_is_work_unless_it_only_retries(path, wakes, is_work):
+    turns = itertools.count()
+
+    def on_storage(process):
+        turn = next(turns)
+        blocked = Blocked(call="file", path=path.format(turn))
+        threads = (
+            replace(t, state="D", blocked=blocked, sleeps=turn * wakes) for t in process.threads
+        )
+        return replace(process, threads=tuple(threads))
+
+    assert (verdict_of("hung/prompt_nobody_answers", on_storage) is None) == is_work
 
 
 def test_a_pause_of_hangwatch_or_a_jump_of_the_clock_is_no_stall():

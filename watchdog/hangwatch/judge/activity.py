@@ -17,6 +17,10 @@ STARVED_NS = 100_000_000
 BULK_BYTES = 4096
 BULK_CALL_BYTES = 1024
 BULK_BYTES_PER_SECOND = 2048
+# A synced log line costs the disk a few blocks, so this is far more than BULK_BYTES.
+_STORAGE_BYTES = 1 << 20
+# A call to a dead file server also wakes now and then, to try again.
+_STORAGE_WAKES_PER_SECOND = 4
 _WAKEUP_TOKEN_BYTES = 8
 _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
@@ -27,6 +31,7 @@ class Activity(enum.Enum):
     LIGHT_CPU = "computed a little"
     READ = "read"
     WRITE = "wrote"
+    FILES = "worked on files"
     NETWORK = "exchanged TCP data"
     WOKEN = "was woken by an event"
     CHILDREN = "ran a child process"
@@ -75,6 +80,26 @@ def transfers(before: ThreadSample, after: ThreadSample) -> list[tuple[Activity,
         for kind, size, calls in counts
         if size > (_WAKEUP_TOKEN_BYTES * calls if in_event_loop else 0)
     ]
+
+
+def waits_for_storage(thread: ThreadSample) -> bool:
+    """Waits for a disk or NFS are uninterruptible; those for FUSE are known only by their call."""
+    call = thread.blocked.call if thread.blocked else None
+    return thread.state == "D" or call in ("file", "open")
+
+
+def storage_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> set[Activity]:
+    """Deleting, listing, syncing and asynchronous I/O take little CPU, and no read or write."""
+    calls = after.read_calls + after.write_calls - before.read_calls - before.write_calls
+    if after.storage_bytes - before.storage_bytes >= _STORAGE_BYTES * max(seconds, calls, 1):
+        return {Activity.BULK}
+    # Whoever is seen in any other sleep has time to spare, and may only be polling.
+    asleep = [sample for sample in (before, after) if sample.blocked or sample.state == "D"]
+    if not asleep or not all(map(waits_for_storage, asleep)):
+        return set()
+    paths = {sample.blocked.path for sample in asleep if sample.blocked} - {None}
+    enough = 1 if len(paths) > 1 else _STORAGE_WAKES_PER_SECOND * max(seconds, 1)
+    return {Activity.FILES} if after.sleeps - before.sleeps >= enough else set()
 
 
 def was_woken(before: ThreadSample, after: ThreadSample, seconds: float, asleep: float) -> bool:

@@ -126,7 +126,7 @@ class Excuses:
         in_vain, probes = polls_in_vain(process, thread, self._now), polled_probes(thread)
         if in_vain is False or thread.loop is None:
             return _NONE, _NONE
-        kinds = {Activity.READ}
+        kinds = {Activity.READ, Activity.FILES}
         if all(probe.kind == "address" for probe in probes):
             kinds |= {Activity.LIGHT_CPU, Activity.NETWORK}
         if in_vain is None:

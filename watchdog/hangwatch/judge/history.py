@@ -15,6 +15,7 @@ from hangwatch.judge.records import (
     is_housekeeping,
 )
 from hangwatch.judge.step import Step
+from hangwatch.judge.waits import polled_probes
 from hangwatch.observe.model import (
     Look,
     ProcessSample,
@@ -155,10 +156,15 @@ class History:
         is_stream = trace.socket_bytes > (BULK_BYTES if trace.sent else _WAKEUP_BYTES)
         if is_stream or is_new(trace.sent):
             thread.last[Activity.MOVED_ON] = self.now
+        earlier = {probe.target for probe in polled_probes(thread)}
         if len(thread.deeds) > MAX_REMEMBERED_PLACES:
             thread.deeds.clear()
         thread.deeds.update(trace.changed, trace.sent)
         thread.traces = [*thread.traces[-1:], trace]
+        # A scan comes to other files as it goes; a poll comes back to the same ones.
+        found = {p.target for p in polled_probes(thread) if p.kind == "path" and p.succeeded}
+        if earlier and len(found - earlier) > len(found & earlier):
+            thread.last[Activity.MOVED_ON] = self.now
         thread.traced_at, thread.disturbed = self.now, True
 
     def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:

@@ -104,6 +104,7 @@ class Step:
             thread.housekeeping = is_housekeeping(thread)
             process.joined_group |= bool(catalogue.RANK_THREADS.fullmatch(sample.name))
         done = activity.cpu_activity(old, sample, self.seconds)
+        done |= activity.storage_activity(old, sample, self.seconds)
         for kind, size, calls in activity.transfers(old, sample):
             since = self.now - thread.last.get(kind, thread.first_seen)
             done |= {kind, Activity.BULK} if activity.is_bulk(size, calls, since) else {kind}
@@ -119,7 +120,7 @@ class Step:
             done &= activity.HEAVY
         if thread.disturbed:
             # Our own pause wakes every thread, and makes a traced call slow.
-            done.discard(Activity.LIGHT_CPU)
+            done -= {Activity.LIGHT_CPU, Activity.FILES}
             if sample.run_ns - old.run_ns < 0.1 * self.seconds * 1e9:
                 done.discard(Activity.COMPUTE)
         thread.last.update(dict.fromkeys(done, self.now))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hangwatch.durations import format_duration
 from hangwatch.judge import catalogue
+from hangwatch.judge.activity import waits_for_storage
 from hangwatch.judge.catalogue import COMMUNICATION, Kind, Row
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.observe.model import Blocked, Probe
@@ -191,6 +192,10 @@ def _from_system_call(
             return replace(base, kind=Kind.SLEEP, what="a wait for a signal")
         case "open":
             return replace(base, what=f"an open of {blocked.path}")
+        case "file":
+            return replace(
+                base, kind=Kind.KERNEL, what=f"an operation on {blocked.path or 'a file'}"
+            )
     return base
 
 
@@ -234,20 +239,25 @@ def wait_of(
         return Wait(Kind.STOPPED, "a stop signal", deadline=math.inf)
     if communication := _communication(process, thread, now):
         return communication
-    match = thread.python_match
+    match, has_probes = thread.python_match, bool(thread.traces and thread.traces[-1].probes)
     wait = Wait(Kind.UNKNOWN, "a system call", deadline=_deadline(thread, now))
+    # On a slow file system, a polling loop is often caught in the middle of a try.
+    is_trying = has_probes and thread.woke_at == now and waits_for_storage(sample)
+    if is_trying:
+        wait, blocked = replace(wait, deadline=None), None
     if blocked:
         wait = replace(wait, reads=blocked.reads, writes=blocked.writes, path=blocked.path)
         wait = _from_system_call(thread, blocked, wait, stdin)
-    elif thread.traces and thread.traces[-1].probes:
+    elif has_probes:
         wait = replace(wait, kind=Kind.POLL, what="a polling loop")
     elif not match:
         return None
     is_polling = wait.kind in (Kind.POLL, Kind.SLEEP) or blocked is None
     if match:
         wait = _with_row(*match, wait)
-    if sample.state == "D" and wait.kind is not Kind.CHILD:
-        return replace(wait, kind=Kind.KERNEL, what="an uninterruptible wait in the kernel")
+    if sample.state == "D" and wait.kind is not Kind.CHILD and not is_trying:
+        place = f"for {blocked.target}" if blocked and blocked.target else "in the kernel"
+        return replace(wait, kind=Kind.KERNEL, what=f"an uninterruptible wait {place}")
     if (is_polling and wait.kind in (Kind.POLL, Kind.SLEEP, Kind.LOCK_FILE)) or wait.row == "event":
         wait = _polling(process, thread, wait)
     return _with_length(thread, wait)

@@ -9,7 +9,7 @@ from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
 Call = Literal[
     "futex", "read", "write", "poll", "sleep", "wait", "flock", "accept", "connect", "open",
-    "pause", "own-signal", "other",
+    "file", "pause", "own-signal", "other",
 ]  # fmt: skip
 Futex = Literal["private", "mutex", "shared"]
 ProbeKind = Literal["path", "lock", "address", "child"]
@@ -38,9 +38,16 @@ class Blocked(Observation, frozen=True, kw_only=True):
     futex: Futex | None = None
     path: str | None = None
 
+    @property
+    def target(self) -> str | None:
+        return self.path or next(iter((*self.reads, *self.writes)), None)
+
 
 class ThreadSample(Observation, frozen=True, kw_only=True):
-    """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches."""
+    """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches.
+
+    `storage_bytes` went to or from a disk, by whatever means.
+    """
 
     tid: int
     name: str
@@ -53,6 +60,7 @@ class ThreadSample(Observation, frozen=True, kw_only=True):
     read_calls: int = 0
     written_bytes: int = 0
     write_calls: int = 0
+    storage_bytes: int = 0
     blocked: Blocked | None = None
 
 
@@ -182,7 +190,8 @@ class Resource(Observation, frozen=True, kw_only=True):
     """Who else has a pipe, socket or file that process `pid` waits on.
 
     A socket's peers are both `readers` and `writers`. `lockers` hold a kernel lock on the file,
-    or are named inside it. `age` is the time since the file changed, None if it does not exist.
+    or are named inside it. `age` is the time since the file changed, None if it does not exist
+    or is neither a lock nor polled.
     """
 
     pid: int

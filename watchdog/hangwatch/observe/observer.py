@@ -145,16 +145,20 @@ class Observer:
 
     def _resources(self, sample: ProcessSample, survey: Survey) -> Iterator[Resource]:
         names: set[str] = set()
+        # Any other file that a thread is stuck on may be on a dead mount, and hold us too.
+        files: set[str] = set()
         for blocked in (thread.blocked for thread in sample.threads if thread.blocked):
-            names.update(blocked.reads, blocked.writes, filter(None, [blocked.path]))
+            names.update(blocked.reads, blocked.writes)
+            if blocked.path and blocked.call == "flock":
+                files.add(blocked.path)
         for probe in (p for trace in self._traces.get(sample.pid, ()) for p in trace.probes):
             if probe.kind == "address":
                 yield survey.address(sample.pid, probe.target)
             else:
-                names.add(probe.target)
-        for name in sorted(names):
+                files.add(probe.target)
+        for name in sorted(names | files):
             if name.startswith(("pipe:", "socket:", "/")):
-                yield survey.resource(sample.pid, name)
+                yield survey.resource(sample.pid, name, may_touch=name in files)
 
     def _adopt_pipe_holders(self, resources: list[Resource]) -> None:
         """A daemon can leave the tree unseen, but not without the job's pipe in its hand."""

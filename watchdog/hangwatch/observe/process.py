@@ -203,6 +203,7 @@ class ProcessReader:
             read_calls=procfs.number(io, b"syscr"),
             written_bytes=procfs.number(io, b"wchar"),
             write_calls=procfs.number(io, b"syscw"),
+            storage_bytes=procfs.number(io, b"read_bytes") + procfs.number(io, b"write_bytes"),
         )
 
     def _count_traffic(self, tcp: TcpCounters) -> None:

@@ -52,7 +52,8 @@ class Survey:
             sorted({pid for name in names for pid, _ in self._holders.get(name or "", ())})
         )
 
-    def resource(self, pid: int, name: str) -> Resource:
+    def resource(self, pid: int, name: str, *, may_touch: bool = False) -> Resource:
+        """Without `may_touch` only /proc is read, and a file gets no age."""
         if name.startswith("socket:"):
             return self._socket(pid, name)
         readers, writers, lockers = set(), set(), set()
@@ -66,7 +67,7 @@ class Survey:
             # /proc/locks names who took a lock; this also finds who has inherited it.
             if procfs.field(info, b"lock"):
                 lockers.add(holder)
-        age = _age(pid, name) if name.startswith("/") else None
+        age = _age(pid, name) if may_touch and name.startswith("/") else None
         if age is not None and not lockers:
             lockers = _named_in(pid, name, age)
         return Resource(

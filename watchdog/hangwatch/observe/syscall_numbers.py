@@ -18,6 +18,14 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "msync": (26, 227), "kill": (62, 129), "rename": (82, None), "rmdir": (84, None),
     "unlink": (87, None), "tgkill": (234, 131), "unlinkat": (263, 35), "renameat": (264, 38),
     "renameat2": (316, 276), "faccessat2": (439, 439), "epoll_pwait2": (441, 441),
+    "fstat": (5, 80), "fsync": (74, 82), "fdatasync": (75, 83), "truncate": (76, 45),
+    "ftruncate": (77, 46), "readlink": (89, None), "chmod": (90, None), "fchmod": (91, 52),
+    "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "setxattr": (188, 5),
+    "lsetxattr": (189, 6), "getxattr": (191, 8), "lgetxattr": (192, 9), "listxattr": (194, 11),
+    "llistxattr": (195, 12), "getdents64": (217, 61), "fchownat": (260, 54),
+    "readlinkat": (267, 78), "fchmodat": (268, 53), "sync_file_range": (277, 84),
+    "utimensat": (280, 88), "fallocate": (285, 47), "syncfs": (306, 267),
+    "copy_file_range": (326, 285),
 }  # fmt: skip
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 

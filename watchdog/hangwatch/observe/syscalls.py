@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hangwatch.observe import procfs
+from hangwatch.observe.file_calls import ON_A_DESCRIPTOR, PATH_POSITION
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.model import Blocked, Call, Futex
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
@@ -26,7 +27,7 @@ _MUTEX_CONTENDED = 2
 _WAIT_CHANNELS: dict[str, Call] = {
     "futex": "futex", "nanosleep": "sleep", "do_wait": "wait", "pipe_read": "read",
     "pipe_write": "write", "poll": "poll", "select": "poll", "lock_inode_wait": "flock",
-    "accept": "accept", "pause": "pause", "sigsuspend": "pause",
+    "accept": "accept", "pause": "pause", "sigsuspend": "pause", "request_wait_answer": "file",
 }  # fmt: skip
 
 
@@ -101,6 +102,18 @@ class _Decoder:
             return self.timed(self.polling(reads, writes), self.arguments[3])
         return self.polling(reads, writes, _signed(self.arguments[3]))
 
+    def file(self, name: str) -> Blocked:
+        position = PATH_POSITION.get(name)
+        path = (
+            ""
+            if position is None
+            else procfs.decode(self.memory.string(self.arguments[position], 1024))
+        )
+        return Blocked(
+            call="open" if name.startswith("open") else "file",
+            path=path or next(iter(self.targets(self.arguments[:1])), None),
+        )
+
     def decode(self, name: str) -> Blocked:
         first, second, third = self.arguments[:3]
         match name:
@@ -127,9 +140,8 @@ class _Decoder:
                 return Blocked(call="accept", reads=self.targets([first]))
             case "connect":
                 return Blocked(call="connect", writes=self.targets([first]), timeout_known=False)
-            case "open" | "openat":
-                path = self.memory.string(first if name == "open" else second, 1024)
-                return Blocked(call="open", path=procfs.decode(path))
+            case _ if name in PATH_POSITION or name in ON_A_DESCRIPTOR:
+                return self.file(name)
             case "kill" | "tgkill" if first == procfs.inner_pid(self.pid):
                 return Blocked(call="own-signal")
             case "pause" | "rt_sigsuspend":
@@ -161,6 +173,12 @@ def _resumed_call(task: str, arguments: Sequence[int]) -> str:
     return "restart_syscall"
 
 
+def _may_be_on_fuse(blocked: Blocked) -> bool:
+    """By its call alone, a wait for a FUSE server looks like one for a FIFO or a device."""
+    is_on_a_path = blocked.call in ("read", "write") and (blocked.target or "").startswith("/")
+    return is_on_a_path or blocked.call in ("open", "other")
+
+
 def read_blocked(pid: int, tid: int, memory: Memory) -> Blocked | None:
     """None if the thread is running."""
     task = f"/proc/{pid}/task/{tid}"
@@ -175,4 +193,7 @@ def read_blocked(pid: int, tid: int, memory: Memory) -> Blocked | None:
     name = SYSCALL_NAMES.get(int(words[0]), "")
     if name == "restart_syscall":
         name = _resumed_call(task, arguments)
-    return _Decoder(pid, memory, arguments).decode(name)
+    blocked = _Decoder(pid, memory, arguments).decode(name)
+    if _may_be_on_fuse(blocked) and _from_wait_channel(task).call == "file":
+        return Blocked(call="file", path=blocked.target)
+    return blocked

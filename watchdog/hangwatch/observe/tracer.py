@@ -16,6 +16,7 @@ import sys
 import zlib
 
 from hangwatch.observe import procfs
+from hangwatch.observe.file_calls import CHANGES, CREATIONS, LOOKUPS, PATH_POSITION
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
 
@@ -24,20 +25,11 @@ MAX_SLEEPS = 4
 _SYSCALL, _SEIZE, _INTERRUPT, _GET_SYSCALL_INFO = 24, 0x4206, 0x4207, 0x420E
 _TRACESYSGOOD, _WAIT_ALL = 1, 0x40000000
 _ENTRY, _EXIT = 1, 2
-_PATH_ARGUMENT = {
-    "open": 0, "stat": 0, "lstat": 0, "access": 0, "mkdir": 0, "link": 1, "symlink": 1,
-    "openat": 1, "newfstatat": 1, "statx": 1, "faccessat": 1, "faccessat2": 1, "mkdirat": 1,
-    "symlinkat": 2, "linkat": 3,
-}  # fmt: skip
 _WAITING = re.compile(rb"(?i)waiting|retry|trying|not (?:yet|ready|acquired)|attempt")
 _COUNTERS = re.compile(
     rb"(?i)[\d-]*[ T]?\d+:\d+:[\d.,]+|\d{9,}[.\d]*|(?:attempt|retry) #?\d+"
     rb"|[\d.]+ ?(?:m?s|secs?|seconds)\b"
 )
-_CHANGING = {
-    "mkdir": 0, "mkdirat": 1, "rename": 1, "renameat": 3, "renameat2": 3, "unlink": 0,
-    "unlinkat": 1, "rmdir": 0,
-}  # fmt: skip
 _POLLED_LOCK_COMMANDS = (6, 37)  # F_SETLK, F_OFD_SETLK
 _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6", "epoll_wait")
 
@@ -63,13 +55,13 @@ def _digest(data: bytes) -> str:
 
 
 def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
-    position = (_PATH_ARGUMENT | _CHANGING)[name]
+    position = PATH_POSITION[name]
     if not (given := procfs.decode(memory.string(arguments[position], 1024))):
         return []
     path = os.path.normpath(os.path.join(procfs.link(f"/proc/{tid}/cwd") or "/", given))
     creates = name.startswith("open") and arguments[position + 1] & os.O_CREAT
-    facts: list[Fact] = [("path", path)] if name in _PATH_ARGUMENT else []
-    return [*facts, ("changed", _digest(path.encode()))] if creates or name in _CHANGING else facts
+    facts: list[Fact] = [("path", path)] if name in LOOKUPS or name in CREATIONS else []
+    return [*facts, ("changed", _digest(path.encode()))] if creates or name in CHANGES else facts
 
 
 def _transfer_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
@@ -85,7 +77,7 @@ def _transfer_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -
 
 
 def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
-    if name in _PATH_ARGUMENT or name in _CHANGING:
+    if name in PATH_POSITION:
         return _path_facts(tid, memory, name, arguments)
     if name in ("sendto", "recvfrom", "sendmsg", "recvmsg", "read", "write"):
         return _transfer_facts(tid, memory, name, arguments)
