@@ -9,13 +9,14 @@ import time
 
 import mfusepy
 
-FOLDER, MOUNT = sys.argv[1:]
+# libfuse 3 moves to the root folder.
+FOLDER, MOUNT, OUTAGE = map(os.path.abspath, [*sys.argv[1:], "outage"])
 FIELDS = ("st_mode", "st_nlink", "st_size", "st_uid", "st_gid")
 
 
 def reach(path):
     time.sleep(0.05)
-    while os.path.exists("outage"):
+    while os.path.exists(OUTAGE):
         time.sleep(0.05)
     return FOLDER + path
 
