@@ -55,6 +55,31 @@ def test_a_stale_lock_is_found_although_each_try_is_slow(machine, sandbox):
     assert sandbox.incidents()[-1]["cause"] == "stale-lock"
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        (
+            sys.executable,
+            "-c",
+            "import os, time\n"
+            "while not any(os.path.exists(f'mount/a/{n}') for n in range(4)): time.sleep(0.2)",
+        ),
+        (
+            sys.executable,
+            "-c",
+            "import glob, time\nwhile not glob.glob('mount/*/done'): time.sleep(0.2)",
+        ),
+        ("bash", "-c", "until [ -e mount/a/b/done ]; do sleep 0.2; done"),
+    ],
+    ids=["several files", "glob", "shell"],
+)
+def test_polling_is_no_work_although_each_try_is_slow(machine, sandbox, command):
+    (sandbox.folder / "served/a/b").mkdir(parents=True)
+    result = machine.run(*RUN, "--on-stall", "kill", "--", *command)
+    assert result.returncode == 124
+    assert [incident["cause"] for incident in sandbox.incidents("stall")] == ["no-progress"]
+
+
 @pytest.mark.parametrize("call", ["os.stat(path)", "os.open(path, 0)", "os.read(fd, 1)"])
 def test_a_dead_mount_is_reported_and_does_not_hold_the_watcher(machine, sandbox, call):
     sandbox.write("served/data", "text")

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
 from hangwatch.incident.model import Gpu
 from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
-from hangwatch.observe.model import Blocked, Snapshot
+from hangwatch.observe.model import Blocked, Look, Probe, Request, Snapshot, Trace
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 
 
@@ -169,6 +169,48 @@ def test_a_wait_for_storage_is_work_unless_it_only_retries(path, wakes, is_work)
         return replace(process, threads=tuple(threads))
 
     assert (verdict_of("hung/prompt_nobody_answers", on_storage) is None) == is_work
+
+
+@pytest.mark.parametrize(
+    ("files", "naps", "is_work"),
+    [(2, range(0, 999, 3), False), (999, range(0, 999, 3), True), (2, [4], True)],
+    ids=["polls", "scans", "slept only once"],
+)
+def test_coming_back_to_a_slow_file_after_each_sleep_is_no_work(files, naps, is_work):
+    turns = itertools.count()
+
+    def on_storage(process):
+        turn = next(turns)
+        trying = Blocked(call="file", path=f"/mount/{turn % files}")
+        blocked = Blocked(call="sleep", timeout=0.1) if turn in naps else trying
+        threads = (replace(t, blocked=blocked, sleeps=turn * 50) for t in process.threads)
+        return replace(process, threads=tuple(threads))
+
+    assert (verdict_of("hung/prompt_nobody_answers", on_storage) is None) == is_work
+
+
+@pytest.mark.parametrize(("files", "is_work"), [(2, False), (999, True)])
+def test_a_loop_that_is_seen_at_one_file_after_another_works_until_they_repeat(files, is_work):
+    recording, observations = load("hung/polls_for_ever"), []
+    paths = (f"/job/{number}" for number in itertools.cycle(range(files)))
+    for turn, seen in enumerate(recording.observations):
+        observations.append(seen if isinstance(seen, Snapshot) else replace(seen, traces=()))
+        if isinstance(seen, Snapshot) and turn % 2 == 0:
+            probe = Probe(kind="path", target=next(paths), succeeded=False)
+            trace = Trace(pid=seen.root, tid=seen.root, probes=(probe,))
+            observations.append(Look(request=Request(), traces=(trace,)))
+    assert (first_verdict(observations, recording.settings) is None) == is_work
+
+
+def test_a_polling_loop_is_traced_again_before_its_verdict():
+    recording = load("hung/polls_for_ever")
+    judge, asked_at = Judge(recording.settings), []
+    for seen in recording.observations:
+        judge.learn(seen)
+        assessment = judge.assess()
+        if assessment.request.traces:
+            asked_at.append(judge.history.now - min(assessment.progress.values()))
+    assert asked_at[0] < recording.settings.stall_timeout <= asked_at[-1]
 
 
 def test_a_pause_of_hangwatch_or_a_jump_of_the_clock_is_no_stall():

@@ -189,6 +189,26 @@ def test_tracing_finds_the_polled_path_and_loses_no_signal(sandbox):
     assert job.wait() == 0
 
 
+def test_tracing_follows_a_loop_round_all_its_files_and_knows_their_folder(sandbox):
+    job = start(
+        sandbox,
+        """
+        import itertools, os, time
+        os.mkdir("inbox")
+        inbox = os.open("inbox", os.O_RDONLY)
+        print(flush=True)
+        for number in itertools.cycle(range(12)):
+            os.access(str(number), os.F_OK, dir_fd=inbox)
+            time.sleep(0.001)
+    """,
+    )
+    files = {f"{sandbox.folder}/inbox/{number}" for number in range(12)}
+    wait_for(
+        lambda: {probe.target for probe in trace_thread(job.pid, job.pid).probes} == files,
+        "a trace with every file",
+    )
+
+
 def test_traffic_counts_unless_a_process_sends_it_to_itself(sandbox):
     job = start(
         sandbox,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from hangwatch.judge import threads
 from hangwatch.judge.activity import Activity
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.excuses import is_napping, polls_in_vain
+from hangwatch.judge.excuses import is_napping
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.progress import Meter, Progress
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
@@ -86,7 +86,7 @@ def _natives(scene: Scene, processes: list[ProcessHistory], stall_timeout: float
     return set(chosen.values())
 
 
-def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory, now: float) -> bool:
+def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory) -> bool:
     blocked, row = thread.sample.blocked, thread.python_match and thread.python_match[0]
     if blocked is None or blocked.timeout is None or blocked.timeout > POLLING_SECONDS * 1.2:
         return False
@@ -96,8 +96,8 @@ def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory, now: float
         and (not row or row.kind is Kind.EVENT_LOOP)
     )
     is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
-    is_settled = polls_in_vain(process, thread, now) and not thread.traces[-1].sent
-    is_open = not is_settled and not could_be_native_wait(process, thread)
+    # One that was found polling is traced again for the verdict: it may be at its next file.
+    is_open = not could_be_native_wait(process, thread)
     return is_looping and is_open and (is_listening or is_napping(thread))
 
 
@@ -112,7 +112,7 @@ def _traces(scene: Scene, processes: list[ProcessHistory], since: float) -> set[
             writers = (t for t in scene.helpers(process) if Activity.WRITE in t.last)
             candidates += [t for t in writers if t.deeds or not t.traces]
         for thread in candidates:
-            if thread.traced_at < since and _is_worth_tracing(process, thread, scene.now):
+            if thread.traced_at < since and _is_worth_tracing(process, thread):
                 found.append((process.pid, thread.sample.tid))
     return set(found[:MAX_TRACES])
 

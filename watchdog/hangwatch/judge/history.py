@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from hangwatch.judge import catalogue
 from hangwatch.judge.activity import BULK_BYTES, Activity
 from hangwatch.judge.records import (
+    MAX_REMEMBERED_PLACES,
+    NEVER,
     ProcessHistory,
     Sighting,
     ThreadHistory,
@@ -26,7 +28,6 @@ from hangwatch.observe.model import (
 )
 
 MAX_REMEMBERED_EXITS = 256
-MAX_REMEMBERED_PLACES = 1024
 _DISTINCT_DEEDS = 3
 _WAKEUP_BYTES = 32
 
@@ -89,7 +90,7 @@ class History:
         before = self.now
         self.now += 1e-6 if self.suspended else min(seconds, self._longest_step)
         self._record_exits(snapshot, samples)
-        step = Step(self.processes.values(), snapshot, before, self.now, seconds)
+        step = Step(self.processes.values(), snapshot, before, self.now, seconds, self._longest_gap)
         for sample in sorted(samples.values(), key=lambda sample: (sample.start, sample.pid)):
             known = self.processes.get(sample.pid)
             if known is None or known.sample.start != sample.start:
@@ -156,16 +157,23 @@ class History:
         is_stream = trace.socket_bytes > (BULK_BYTES if trace.sent else _WAKEUP_BYTES)
         if is_stream or is_new(trace.sent):
             thread.last[Activity.MOVED_ON] = self.now
-        earlier = {probe.target for probe in polled_probes(thread)}
         if len(thread.deeds) > MAX_REMEMBERED_PLACES:
             thread.deeds.clear()
         thread.deeds.update(trace.changed, trace.sent)
         thread.traces = [*thread.traces[-1:], trace]
-        # A scan comes to other files as it goes; a poll comes back to the same ones.
-        found = {p.target for p in polled_probes(thread) if p.kind == "path" and p.succeeded}
-        if earlier and len(found - earlier) > len(found & earlier):
-            thread.last[Activity.MOVED_ON] = self.now
+        self._add_visits(thread)
         thread.traced_at, thread.disturbed = self.now, True
+
+    def _add_visits(self, thread: ThreadHistory) -> None:
+        """A scan keeps coming to other files. A poll has only so many, and soon runs out."""
+        paths = {probe.target for probe in polled_probes(thread) if probe.kind == "path"}
+        if thread.visited and not paths <= thread.visited:
+            # A loop's first trace shows only that the thread has moved since its last one.
+            at = self.now if len(thread.traces) > 1 else thread.traced_at
+            thread.last[Activity.MOVED_ON] = max(at, thread.last.get(Activity.MOVED_ON, NEVER))
+        if len(thread.visited) > MAX_REMEMBERED_PLACES:
+            thread.visited.clear()
+        thread.visited |= paths
 
     def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:
         if stack.error and process.main and process.main.stack and not process.has_moved:

@@ -6,7 +6,13 @@ from collections.abc import Iterable
 
 from hangwatch.judge import activity, catalogue
 from hangwatch.judge.activity import Activity
-from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, is_housekeeping
+from hangwatch.judge.records import (
+    MAX_REMEMBERED_PLACES,
+    NEVER,
+    ProcessHistory,
+    ThreadHistory,
+    is_housekeeping,
+)
 from hangwatch.observe.model import (
     ProcessSample,
     Snapshot,
@@ -27,9 +33,13 @@ class Step:
         before: float,
         now: float,
         seconds: float,
+        longest_gap: float,
     ) -> None:
-        """`before` and `now` are on the job's clock; `seconds` really passed between them."""
-        self.before, self.now, self.seconds = before, now, seconds
+        """`before` and `now` are on the job's clock; `seconds` really passed between them.
+
+        A sleep more than `longest_gap` ago says nothing of what a thread does now.
+        """
+        self.before, self.now, self.seconds, self.longest_gap = before, now, seconds, longest_gap
         inside = [sample for sample in snapshot.processes if not sample.outside]
         users = Counter(pipe for sample in inside for pipe in sample.pipes)
         self.inner_pipes = {pipe for pipe, count in users.items() if count > 1} - {snapshot.stdin}
@@ -105,6 +115,9 @@ class Step:
             process.joined_group |= bool(catalogue.RANK_THREADS.fullmatch(sample.name))
         done = activity.cpu_activity(old, sample, self.seconds)
         done |= activity.storage_activity(old, sample, self.seconds)
+        self._follow_files(thread)
+        if self._is_back_at_its_files(thread, old):
+            done.discard(Activity.FILES)
         for kind, size, calls in activity.transfers(old, sample):
             since = self.now - thread.last.get(kind, thread.first_seen)
             done |= {kind, Activity.BULK} if activity.is_bulk(size, calls, since) else {kind}
@@ -128,6 +141,23 @@ class Step:
         if activity.has_run(old, sample) and not was_only_paused:
             thread.woke_at, thread.awake_after = self.now, self.before
         thread.disturbed = thread.disturbed and sample.blocked is None and not done
+
+    def _follow_files(self, thread: ThreadHistory) -> None:
+        if (blocked := thread.sample.blocked) is None:
+            return
+        if not activity.waits_for_storage(thread.sample):
+            thread.rested_at = self.now
+        elif blocked.target:
+            if len(thread.awaited_files) > MAX_REMEMBERED_PLACES:
+                thread.awaited_files.clear()
+            thread.awaited_files.setdefault(blocked.target, self.now)
+
+    def _is_back_at_its_files(self, thread: ThreadHistory, old: ThreadSample) -> bool:
+        """On a slow file system, a polling loop spends most of its time waiting for storage."""
+        files = (sample.blocked.target for sample in (old, thread.sample) if sample.blocked)
+        times = [thread.awaited_files.get(file or "", self.now) for file in files]
+        has_just_rested = self.now - thread.rested_at < self.longest_gap
+        return has_just_rested and max(times, default=self.now) < thread.rested_at
 
     def _follow_tests(self, process: ProcessHistory) -> None:
         sample = process.sample

@@ -1,5 +1,12 @@
 """System calls that work on files without reading or writing them."""
 
+import ctypes
+import os
+from collections.abc import Sequence
+
+from hangwatch.observe import procfs
+from hangwatch.observe.memory import Memory
+
 # Each has the position of its path among the arguments.
 LOOKUPS = {
     "open": 0, "stat": 0, "lstat": 0, "access": 0, "readlink": 0, "getxattr": 0, "lgetxattr": 0,
@@ -19,3 +26,18 @@ ON_A_DESCRIPTOR = frozenset({
     "getdents64", "fstat", "fsync", "fdatasync", "syncfs", "sync_file_range", "fallocate",
     "ftruncate", "fchmod", "fchown", "copy_file_range",
 })  # fmt: skip
+
+# Every other path that is not the first argument follows a descriptor of its folder.
+_TWO_PATHS = ("link", "symlink", "rename")
+_AT_FDCWD = -100
+
+
+def named_path(tid: int, memory: Memory, name: str, arguments: Sequence[int]) -> str | None:
+    """The absolute path that the call names, worked out without touching its file system."""
+    position = PATH_POSITION.get(name)
+    if position is None or not (given := procfs.decode(memory.string(arguments[position], 1024))):
+        return None
+    has_folder = position > 0 and name not in _TWO_PATHS
+    fd = ctypes.c_int32(arguments[position - 1]).value if has_folder else _AT_FDCWD
+    folder = procfs.link(f"/proc/{tid}/cwd" if fd == _AT_FDCWD else f"/proc/{tid}/fd/{fd}")
+    return os.path.normpath(os.path.join(folder or "/", given))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hangwatch.observe import procfs
-from hangwatch.observe.file_calls import ON_A_DESCRIPTOR, PATH_POSITION
+from hangwatch.observe.file_calls import ON_A_DESCRIPTOR, PATH_POSITION, named_path
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.model import Blocked, Call, Futex
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
@@ -103,12 +103,7 @@ class _Decoder:
         return self.polling(reads, writes, _signed(self.arguments[3]))
 
     def file(self, name: str) -> Blocked:
-        position = PATH_POSITION.get(name)
-        path = (
-            ""
-            if position is None
-            else procfs.decode(self.memory.string(self.arguments[position], 1024))
-        )
+        path = named_path(self.pid, self.memory, name, self.arguments)
         return Blocked(
             call="open" if name.startswith("open") else "file",
             path=path or next(iter(self.targets(self.arguments[:1])), None),

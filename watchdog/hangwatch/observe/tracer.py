@@ -16,7 +16,7 @@ import sys
 import zlib
 
 from hangwatch.observe import procfs
-from hangwatch.observe.file_calls import CHANGES, CREATIONS, LOOKUPS, PATH_POSITION
+from hangwatch.observe.file_calls import CHANGES, CREATIONS, LOOKUPS, PATH_POSITION, named_path
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
 
@@ -55,11 +55,9 @@ def _digest(data: bytes) -> str:
 
 
 def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
-    position = PATH_POSITION[name]
-    if not (given := procfs.decode(memory.string(arguments[position], 1024))):
+    if not (path := named_path(tid, memory, name, arguments)):
         return []
-    path = os.path.normpath(os.path.join(procfs.link(f"/proc/{tid}/cwd") or "/", given))
-    creates = name.startswith("open") and arguments[position + 1] & os.O_CREAT
+    creates = name.startswith("open") and arguments[PATH_POSITION[name] + 1] & os.O_CREAT
     facts: list[Fact] = [("path", path)] if name in LOOKUPS or name in CREATIONS else []
     return [*facts, ("changed", _digest(path.encode()))] if creates or name in CHANGES else facts
 
@@ -94,6 +92,7 @@ def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fa
 def _trace(tid: int, memory: Memory) -> None:
     info = ctypes.create_string_buffer(88)
     facts: list[Fact] = []
+    paths: set[str | None] = set()
     calls = sleeps = 0
     while calls < MAX_CALLS and sleeps < MAX_SLEEPS:
         # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
@@ -109,6 +108,9 @@ def _trace(tid: int, memory: Memory) -> None:
                 name = SYSCALL_NAMES.get(number, "")
                 facts = _facts(tid, memory, name, arguments)
                 calls, sleeps = calls + 1, sleeps + (name in _SLEEPS)
+                # A loop that sleeps after each of its files needs more turns to come round.
+                if new := {target for kind, target in facts if kind == "path"} - paths:
+                    paths, sleeps = paths | new, 0
             elif info.raw[0] == _EXIT:
                 result = struct.unpack_from("q", info.raw, 24)[0]
                 for kind, target in facts:
