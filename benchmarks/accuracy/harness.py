@@ -1,13 +1,15 @@
 """Plays a case under hangwatch, and compares what was reported with what the case marked."""
 
 import ast
+import contextlib
 import json
 import re
+import signal
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support import HANGWATCH
+from tests.support import HANGWATCH, wait_for
 
 HERE = Path(__file__).resolve().parent
 STARTUP_SECONDS = 60
@@ -49,6 +51,10 @@ class Case:
     @property
     def flags(self):
         return f"--stall-timeout {self.stall_timeout} --on-stall kill {self.options}".split()
+
+    @property
+    def culprit_dies(self):
+        return "marks.dying_culprit(" in self.path.read_text()
 
     def environment(self, sandbox, plugin):
         (sandbox.folder / "truth").touch()
@@ -112,6 +118,13 @@ class Result:
     delay: float | None = None
 
 
+def _follows(watcher, pid):
+    """Whether it holds a pidfd for the process."""
+    with contextlib.suppress(FileNotFoundError):
+        descriptors = Path(f"/proc/{watcher.pid}/fdinfo").iterdir()
+        return any(f"\nPid:\t{pid}\n" in fd.read_text() for fd in descriptors)
+
+
 def play(case, mode, sandbox):
     """`mode` is "run", or "attach", in which the pytest plugin is off."""
     environment = case.environment(sandbox, plugin=mode == "run")
@@ -122,6 +135,11 @@ def play(case, mode, sandbox):
     else:
         job = sandbox.start(*case.job, env=environment)
         watcher = sandbox.start(HANGWATCH, "attach", job.pid, *case.flags)
+        if case.culprit_dies:
+            # On a busy machine it could be gone without a trace before `attach` has started.
+            job.send_signal(signal.SIGSTOP)
+            wait_for(lambda: _follows(watcher, job.pid), "attach to start")
+            job.send_signal(signal.SIGCONT)
     deadline, reported_at = time.time() + STARTUP_SECONDS + case.within, None
     while True:
         is_over = job.poll() is not None and watcher.poll() is not None
