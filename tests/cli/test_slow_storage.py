@@ -70,8 +70,9 @@ def test_a_stale_lock_is_found_although_each_try_is_slow(machine, sandbox):
             "import glob, time\nwhile not glob.glob('mount/*/done'): time.sleep(0.2)",
         ),
         ("bash", "-c", "until [ -e mount/a/b/done ]; do sleep 0.2; done"),
+        (sys.executable, "-c", "import os\nwhile not os.path.exists('mount/a/b/done'): pass"),
     ],
-    ids=["several files", "glob", "shell"],
+    ids=["several files", "glob", "shell", "no sleep"],
 )
 def test_polling_is_no_work_although_each_try_is_slow(machine, sandbox, command):
     (sandbox.folder / "served/a/b").mkdir(parents=True)

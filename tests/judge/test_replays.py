@@ -189,15 +189,29 @@ def test_coming_back_to_a_slow_file_after_each_sleep_is_no_work(files, naps, is_
     assert (verdict_of("hung/prompt_nobody_answers", on_storage) is None) == is_work
 
 
+@pytest.mark.parametrize(("files", "is_work"), [(1, False), (2, False), (999, True)])
+def test_looking_up_the_same_slow_files_is_no_work_even_without_a_sleep(files, is_work):
+    turns = itertools.count()
+
+    def on_storage(process):
+        turn = next(turns)
+        blocked = Blocked(call="file", path=f"/mount/{turn % files}", looks_up=True)
+        threads = (replace(t, blocked=blocked, sleeps=turn * 50) for t in process.threads)
+        return replace(process, threads=tuple(threads))
+
+    assert (verdict_of("hung/prompt_nobody_answers", on_storage) is None) == is_work
+
+
 @pytest.mark.parametrize(("files", "is_work"), [(2, False), (999, True)])
 def test_a_loop_that_is_seen_at_one_file_after_another_works_until_they_repeat(files, is_work):
     recording, observations = load("hung/polls_for_ever"), []
-    paths = (f"/job/{number}" for number in itertools.cycle(range(files)))
+    numbers = itertools.cycle(range(files))
     for turn, seen in enumerate(recording.observations):
         observations.append(seen if isinstance(seen, Snapshot) else replace(seen, traces=()))
         if isinstance(seen, Snapshot) and turn % 2 == 0:
-            probe = Probe(kind="path", target=next(paths), succeeded=False)
-            trace = Trace(pid=seen.root, tid=seen.root, probes=(probe,))
+            number = next(numbers)
+            probe = Probe(kind="path", target=f"/job/{number}", succeeded=False)
+            trace = Trace(pid=seen.root, tid=seen.root, probes=(probe,), visited=(number,))
             observations.append(Look(request=Request(), traces=(trace,)))
     assert (first_verdict(observations, recording.settings) is None) == is_work
 

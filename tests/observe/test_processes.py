@@ -209,6 +209,36 @@ def test_tracing_follows_a_loop_round_all_its_files_and_knows_their_folder(sandb
     )
 
 
+@pytest.mark.parametrize(
+    ("call", "is_visit", "is_change"),
+    [
+        ("os.stat('absent.py')", True, False),
+        ("os.mkdir('taken')", True, False),
+        ("open('made', 'w').close()", True, True),
+        ("os.chmod('taken', 0o700)", False, True),
+        ("os.mkdir('absent/new')", False, False),
+        ("open('absent/new', 'x')", False, False),
+        ("os.stat('/proc/1')", False, False),
+    ],
+)
+def test_a_trace_tells_visits_from_changes_and_failed_tries(sandbox, call, is_visit, is_change):
+    job = start(
+        sandbox,
+        f"""
+        import contextlib, os, time
+        os.mkdir("taken")
+        print(flush=True)
+        while True:
+            with contextlib.suppress(OSError):
+                {call}
+            time.sleep(0.01)
+    """,
+    )
+    traces = (trace_thread(job.pid, job.pid) for _ in range(20))
+    trace = next(trace for trace in traces if trace.probes or trace.changed)
+    assert (bool(trace.visited), bool(trace.changed)) == (is_visit, is_change)
+
+
 def test_traffic_counts_unless_a_process_sends_it_to_itself(sandbox):
     job = start(
         sandbox,

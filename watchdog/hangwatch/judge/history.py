@@ -17,7 +17,6 @@ from hangwatch.judge.records import (
     is_housekeeping,
 )
 from hangwatch.judge.step import Step
-from hangwatch.judge.waits import polled_probes
 from hangwatch.observe.model import (
     Look,
     ProcessSample,
@@ -161,12 +160,11 @@ class History:
             thread.deeds.clear()
         thread.deeds.update(trace.changed, trace.sent)
         thread.traces = [*thread.traces[-1:], trace]
-        self._add_visits(thread)
+        self._add_visits(thread, set(trace.visited))
         thread.traced_at, thread.disturbed = self.now, True
 
-    def _add_visits(self, thread: ThreadHistory) -> None:
+    def _add_visits(self, thread: ThreadHistory, paths: set[int]) -> None:
         """A scan keeps coming to other files. A poll has only so many, and soon runs out."""
-        paths = {probe.target for probe in polled_probes(thread) if probe.kind == "path"}
         if thread.visited and not paths <= thread.visited:
             # A loop's first trace shows only that the thread has moved since its last one.
             at = self.now if len(thread.traces) > 1 else thread.traced_at

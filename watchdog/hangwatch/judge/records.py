@@ -34,7 +34,7 @@ class Sighting:
 
 @dataclass(eq=False)
 class ThreadHistory:
-    """`visited` are the paths in its traces. `awaited_files` has the time at which it was first
+    """`visited` adds up that of its traces. `awaited_files` has the time at which it was first
     seen waiting for each, and `rested_at` is when it was last seen in any other sleep."""
 
     sample: ThreadSample
@@ -52,7 +52,7 @@ class ThreadHistory:
     native_match: tuple[Row, str] | None = None
     traces: list[Trace] = field(default_factory=list)
     deeds: set[int] = field(default_factory=set)
-    visited: set[str] = field(default_factory=set)
+    visited: set[int] = field(default_factory=set)
     awaited_files: dict[str, float] = field(default_factory=dict)
     rested_at: float = NEVER
     traced_at: float = NEVER

@@ -154,10 +154,13 @@ class Step:
 
     def _is_back_at_its_files(self, thread: ThreadHistory, old: ThreadSample) -> bool:
         """On a slow file system, a polling loop spends most of its time waiting for storage."""
-        files = (sample.blocked.target for sample in (old, thread.sample) if sample.blocked)
-        times = [thread.awaited_files.get(file or "", self.now) for file in files]
-        has_just_rested = self.now - thread.rested_at < self.longest_gap
-        return has_just_rested and max(times, default=self.now) < thread.rested_at
+        calls = [sample.blocked for sample in (old, thread.sample) if sample.blocked]
+        times = (thread.awaited_files.get(call.target or "", self.now) for call in calls)
+        newest = max(times, default=self.now)
+        if all(call.looks_up for call in calls):
+            return newest < self.before
+        # Listing or syncing one file can take many calls, so only a sleep shows a new turn.
+        return newest < thread.rested_at and self.now - thread.rested_at < self.longest_gap
 
     def _follow_tests(self, process: ProcessHistory) -> None:
         sample = process.sample

@@ -25,7 +25,8 @@ class Blocked(Observation, frozen=True, kw_only=True):
 
     `timeout` is the time left if `absolute`, else the whole time asked for. It is None for a
     call that has none and, if `timeout_known` is false, where it could not be read. `reads` and
-    `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`.
+    `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`. `looks_up` is
+    for a call that finds `path` by its name, as stat does.
     """
 
     call: Call
@@ -37,6 +38,7 @@ class Blocked(Observation, frozen=True, kw_only=True):
     child: int | None = None
     futex: Futex | None = None
     path: str | None = None
+    looks_up: bool = False
 
     @property
     def target(self) -> str | None:
@@ -171,8 +173,8 @@ class Probe(Observation, frozen=True, kw_only=True):
 class Trace(Observation, frozen=True, kw_only=True):
     """A few turns of a thread's polling loop. `streamed_bytes` came from files already open.
 
-    Only checksums are kept of the data `sent`, the paths `changed`, and `complaints`, which are
-    lines that speak of waiting. `writes_more` is for any other output.
+    Only checksums are kept of the data `sent`, the paths `visited` and `changed`, and `complaints`,
+    which are lines that speak of waiting. `writes_more` is for any other output.
     """
 
     pid: int
@@ -181,6 +183,7 @@ class Trace(Observation, frozen=True, kw_only=True):
     socket_bytes: int = 0
     streamed_bytes: int = 0
     sent: tuple[int, ...] = ()
+    visited: tuple[int, ...] = ()
     changed: tuple[int, ...] = ()
     complaints: tuple[int, ...] = ()
     writes_more: bool = False

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import sys
+import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import get_args
@@ -23,6 +24,8 @@ main()
 """
 
 _PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
+# Libraries look at these by the way, and /proc has other names at each look.
+_SYSTEM_FOLDERS = ("/etc/", "/proc/", "/sys/")
 
 _decode_fact = msgspec.json.Decoder(tuple[str, str, int]).decode
 
@@ -45,6 +48,9 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
         for target, result in facts[kind]
     )
     opened = {target for target, _ in facts["path"]}
+    # A temporary file that cannot be made has a new name at each try.
+    unmade = {path for path, result in facts["created"] if result < 0 and result != -errno.EEXIST}
+    visited = sorted(path for path in opened - unmade if not path.startswith(_SYSTEM_FOLDERS))
     return Trace(
         pid=pid,
         tid=tid,
@@ -55,6 +61,7 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
         socket_bytes=moved,
         streamed_bytes=sum(max(size, 0) for file, size in facts["read"] if file not in opened),
         sent=digests("sent"),
+        visited=tuple(zlib.crc32(path.encode()) for path in visited),
         changed=digests("changed"),
         complaints=digests("waiting"),
         writes_more=bool(facts["write"]),

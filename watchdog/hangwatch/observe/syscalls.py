@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hangwatch.observe import procfs
-from hangwatch.observe.file_calls import ON_A_DESCRIPTOR, PATH_POSITION, named_path
+from hangwatch.observe.file_calls import LOOKUPS, ON_A_DESCRIPTOR, PATH_POSITION, named_path
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.model import Blocked, Call, Futex
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
@@ -107,6 +107,7 @@ class _Decoder:
         return Blocked(
             call="open" if name.startswith("open") else "file",
             path=path or next(iter(self.targets(self.arguments[:1])), None),
+            looks_up=name in LOOKUPS,
         )
 
     def decode(self, name: str) -> Blocked:

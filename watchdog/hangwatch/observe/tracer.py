@@ -16,7 +16,7 @@ import sys
 import zlib
 
 from hangwatch.observe import procfs
-from hangwatch.observe.file_calls import CHANGES, CREATIONS, LOOKUPS, PATH_POSITION, named_path
+from hangwatch.observe.file_calls import CHANGES, CREATIONS, PATH_POSITION, named_path
 from hangwatch.observe.memory import Memory
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
 
@@ -57,9 +57,11 @@ def _digest(data: bytes) -> str:
 def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
     if not (path := named_path(tid, memory, name, arguments)):
         return []
-    creates = name.startswith("open") and arguments[PATH_POSITION[name] + 1] & os.O_CREAT
-    facts: list[Fact] = [("path", path)] if name in LOOKUPS or name in CREATIONS else []
-    return [*facts, ("changed", _digest(path.encode()))] if creates or name in CHANGES else facts
+    changed = ("changed", _digest(path.encode()))
+    opens_new = name.startswith("open") and arguments[PATH_POSITION[name] + 1] & os.O_CREAT
+    if opens_new or name in CREATIONS:
+        return [("path", path), ("created", path), changed]
+    return [changed] if name in CHANGES else [("path", path)]
 
 
 def _transfer_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
