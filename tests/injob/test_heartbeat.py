@@ -145,6 +145,16 @@ def test_a_job_that_closes_all_descriptors_keeps_its_files_and_is_heard_again(jo
     assert (jobs.folder / "data").read_text() == "cccccppppp"
 
 
+@pytest.mark.parametrize("meanwhile", ["os.dup(0)", "os.close(spare)"])
+def test_the_channel_opens_while_another_thread_takes_or_frees_a_descriptor(jobs, meanwhile):
+    job = jobs.python(
+        "import mmap; spare, real = os.dup(0), mmap.mmap\n"
+        f"mmap.mmap = lambda *arguments: ({meanwhile}, real(*arguments))[1]\n"
+        "hangwatch.beat(); pause()"
+    )
+    assert jobs.channel(paused(job)).read().beats == 1
+
+
 def test_the_channel_never_stands_in_for_a_closed_standard_stream(jobs):
     job = jobs.python(
         "os.dup2(0, 9); os.close(0); os.close(2); hangwatch.beat()\n"

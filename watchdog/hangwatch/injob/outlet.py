@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from _thread import allocate_lock
-from itertools import count
+from itertools import chain, count
 from time import monotonic
 
 from hangwatch.injob import layout
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mmap import mmap
 
 _RETRY_SECONDS = 1.0
+_SEARCHED_DESCRIPTORS = 1024
 
 
 class Descriptor:
@@ -36,6 +37,17 @@ class Descriptor:
         return status.st_ino == self._inode and status.st_dev == self._device
 
 
+def _find_duplicate(fd: int, expected: int) -> Descriptor | None:
+    """Another thread may have taken the expected number meanwhile, or freed a lower one."""
+    for number in chain([expected], range(3, expected + _SEARCHED_DESCRIPTORS)):
+        try:
+            if number != fd and os.path.sameopenfile(fd, number):
+                return Descriptor(number)
+        except OSError:
+            continue
+    return None
+
+
 def _create_memory() -> tuple[mmap, Descriptor]:
     import fcntl
     from mmap import mmap
@@ -50,12 +62,11 @@ def _create_memory() -> tuple[mmap, Descriptor]:
         # and it must not stand in for a closed standard stream.
         while (lowest := os.dup(fd)) <= 2:
             temporary.append(lowest)
-        duplicate = Descriptor(lowest)
         os.close(lowest)
         memory = mmap(fd, layout.SIZE)
-        if not duplicate.is_ours():
+        if (duplicate := _find_duplicate(fd, lowest)) is None:
             memory.close()
-            raise OSError("another thread took the descriptor")
+            raise OSError("the mapping has no descriptor")
         return memory, duplicate
     finally:
         for number in temporary:
