@@ -4,7 +4,6 @@ import functools
 import os
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -24,6 +23,7 @@ from hangwatch.observe.model import (
 )
 from hangwatch.observe.origin import TEST_VARIABLE, Origin
 from hangwatch.observe.polling import trace_thread
+from hangwatch.observe.pool import Pool
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.strays import find_strays
@@ -113,7 +113,7 @@ class Observer:
     def look(self, request: Request, deadline: float | None = None) -> Look:
         """`deadline` shortens the time allowed for each stack."""
         surveyed = self._samples(request.survey)
-        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
+        with Pool(_PARALLEL_LOOKS) as pool:
             stacks = [
                 pool.submit(
                     read_stack, sample, native=native, deadline=min(limit, deadline or limit)
@@ -125,7 +125,7 @@ class Observer:
                 for sample in self._samples(pids)
             ]
             traces = [pool.submit(trace_thread, *target) for target in request.traces]
-            recorders = list(pool.map(_read_recorder, surveyed))
+            recorders = [pool.submit(_read_recorder, sample) for sample in surveyed]
         for trace in (future.result() for future in traces):
             others = [t for t in self._traces.get(trace.pid, ()) if t.tid != trace.tid]
             self._traces[trace.pid] = [*others[-7:], trace]
@@ -137,7 +137,7 @@ class Observer:
             stacks=tuple(future.result() for future in stacks),
             traces=tuple(future.result() for future in traces),
             resources=tuple(resources),
-            recorders=tuple(filter(None, recorders)),
+            recorders=tuple(filter(None, (future.result() for future in recorders))),
             outside_ranks=self._find_outside_ranks(request.absent_peers),
             strays=tuple(find_strays(self.lineage, self.origin)) if surveyed else (),
             job_ancestors=self._ancestors,

@@ -1,9 +1,6 @@
 """Records incidents on disk and on the bus, and tells people on standard error."""
 
-import contextlib
 import os
-import queue
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +9,11 @@ from hangwatch.incident import store
 from hangwatch.incident.model import Incident
 from hangwatch.settings import Settings
 from hangwatch.text import printable
+from hangwatch.watch.console import Console
 
 if TYPE_CHECKING:
     from hangwatch.bus.hub_link import HubLink
     from hangwatch.bus.publisher import Publisher
-
-_FLUSH_SECONDS = 2.0
 
 
 class Reporter:
@@ -25,10 +21,7 @@ class Reporter:
 
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(settings.incident_dir).absolute()
-        # A full pipe on standard error may be the very hang, so no caller waits for a write.
-        self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._writer = threading.Thread(target=self._write_lines, name="stderr", daemon=True)
-        self._start_lock = threading.Lock()
+        self._console = Console()
         self._publisher: Publisher | None = None
         self.hub: HubLink | None = None
         keys = Path(settings.keys) if settings.keys else None
@@ -46,18 +39,8 @@ class Reporter:
                     self._publisher.close()
                 raise
 
-    def _write_lines(self) -> None:
-        while (data := self._lines.get()) is not None:
-            with contextlib.suppress(OSError):
-                while data:
-                    with contextlib.suppress(BlockingIOError):
-                        data = data[os.write(2, data) :]
-
     def tell(self, text: str) -> None:
-        self._lines.put(text.encode(errors="replace"))
-        with self._start_lock:
-            if self._writer.ident is None:
-                self._writer.start()
+        self._console.write(text)
 
     def warn(self, message: str) -> None:
         self.tell(f"hangwatch: warning: {printable(message)}\n")
@@ -94,6 +77,4 @@ class Reporter:
             self.hub.close()
         if self._publisher:
             self._publisher.close()
-        self._lines.put(None)
-        if self._writer.ident is not None:
-            self._writer.join(_FLUSH_SECONDS)
+        self._console.close()
