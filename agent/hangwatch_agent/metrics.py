@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
 
 REMEMBERED_INCIDENTS = 10_000
+# Causes that only newer nodes know each get a series, up to this many.
+MAX_NEWER_CAUSES = 32
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]:|([\w.-]*):)?(\d{1,5})", re.ASCII)
 _LOOP_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 # What a process has in `unreadable` when no dump was tried.
@@ -59,6 +61,7 @@ class _Exporter:
         # A series that starts at 1 shows no increase.
         for cause in get_args(Cause):
             self.stalls.labels(cause)
+        self._newer_causes: set[str] = set()
         self.orphans = prometheus.Counter(
             "hangwatch_orphans_ended", "Orphaned processes ended.", registry=registry
         )
@@ -74,6 +77,13 @@ class _Exporter:
             registry=registry,
         )
         self.server, _ = prometheus.start_http_server(port, host, registry)
+
+    def label_for(self, cause: str) -> str:
+        if cause in get_args(Cause):
+            return cause
+        if len(self._newer_causes) < MAX_NEWER_CAUSES:
+            self._newer_causes.add(cause)
+        return cause if cause in self._newer_causes else "other"
 
 
 class Metrics:
@@ -108,8 +118,8 @@ class Metrics:
             if incident.kind == "orphans":
                 ended = (a for a in incident.actions if a.outcome == "exited" and a.signal)
                 exporter.orphans.inc(count_new({("ended", action.pid) for action in ended}))
-            elif incident.cause:
-                exporter.stalls.labels(incident.cause).inc(count_new({"stall"}))
+            elif incident.kind == "stall" and incident.cause:
+                exporter.stalls.labels(exporter.label_for(incident.cause)).inc(count_new({"stall"}))
             unread = (p for p in incident.processes if p.unreadable not in _NOT_TRIED)
             exporter.dump_failures.inc(
                 count_new({("unread", p.host or incident.host, p.pid) for p in unread})

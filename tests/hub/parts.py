@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
+from hangwatch.cluster.convert import log_to_wire, wait_to_wire
+from hangwatch.cluster.wire import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
 from hangwatch.incident.model import Culprit, Frame, Process, Thread
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.fleet_model import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
 from hangwatch.judge.waits import Wait
 from hangwatch_agent.hub.court import Court
 
@@ -14,12 +15,13 @@ TIMEOUT = 20.0
 
 
 def waits(operation="all_reduce", kind=Kind.COLLECTIVE, **fields):
-    wait = Wait(kind, operation, operation=operation, **fields)
+    wait = wait_to_wire(Wait(kind, operation, operation=operation, **fields))
     return RankState(rank=0, wait=wait, site=((f"{operation}.py", 1),))
 
 
 def blocked(**obstacle):
-    return RankState(rank=0, wait=Wait(Kind.LOCK, "a lock"), obstacle=Obstacle(**obstacle))
+    wait = wait_to_wire(Wait(Kind.LOCK, "a lock"))
+    return RankState(rank=0, wait=wait, obstacle=Obstacle(**obstacle))
 
 
 def died(ago, code=1):
@@ -55,6 +57,7 @@ class FakeNode:
             stack = stacks.setdefault((Frame(function="f", file=file, user=True),), len(stacks))
             process = Process(pid=pid, ppid=1, role="rank", rank=rank, threads=(Thread(name="m"),))
             sketches.append(Sketch(process=process, stacks=(stack,)))
+        logs = tuple(map(log_to_wire, logs))
         evidence = Evidence(
             ranks=tuple(ranks), sketches=tuple(sketches), stacks=tuple(stacks), logs=logs
         )

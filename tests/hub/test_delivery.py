@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.keys import generate_keys
 from hangwatch.bus.subscriber import Subscriber
+from hangwatch.cluster.wire import FleetIncident
 from hangwatch.incident.model import Action, Culprit, Span
-from hangwatch.judge.fleet_model import FleetIncident
 from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
 from tests.bus.helpers import become_live, incident, take, write
@@ -206,7 +206,8 @@ def test_without_a_hub_nothing_of_it_is_imported():
     program = (
         "import json, sys; from hangwatch.settings import Settings; "
         "from hangwatch.watch import fleet; fleet.Reporter(Settings()).close(); "
-        "print(json.dumps([m for m in sys.modules if m == 'zmq' or 'fleet_' in m]))"
+        "print(json.dumps([m for m in sys.modules "
+        "if m in ('zmq', 'hangwatch.cluster') or 'fleet_' in m]))"
     )
     assert json.loads(subprocess.check_output([sys.executable, "-c", program])) == []
 

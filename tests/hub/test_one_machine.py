@@ -10,8 +10,8 @@ import zmq
 from msgspec.structs import asdict
 
 from hangwatch.bus import hub_protocol as protocol
+from hangwatch.cluster.wire import Finding, FleetIncident, Ruling
 from hangwatch.incident.model import Culprit, Span
-from hangwatch.judge.fleet_model import Finding, FleetIncident, Ruling
 from hangwatch.observe import procfs
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import read_origin

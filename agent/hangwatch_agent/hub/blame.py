@@ -1,17 +1,23 @@
 """Whom a stalled team waits for, by the rules that a node applies to its own ranks."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import cast
 
+from hangwatch.cluster import convert
+from hangwatch.cluster.wire import Deadline, RankState
 from hangwatch.incident.model import Cause
 from hangwatch.judge.catalogue import COMMUNICATION, Kind
-from hangwatch.judge.fleet_model import Deadline, RankState
 from hangwatch.judge.rank_waits import Peer, RankWaits, rank_waits
 from hangwatch.judge.ranks import Claim
 from hangwatch.judge.sinks import closed_sets
+from hangwatch.judge.waits import Wait
 from hangwatch_agent.hub.joining import Team
 from hangwatch_agent.hub.members import Member
+
+# Thousands of ranks have the same few logs.
+_converted = lru_cache(maxsize=16)(convert.log_from_wire)
 
 
 @dataclass(frozen=True)
@@ -26,9 +32,13 @@ class Seat:
     def pid(self) -> int:
         return self.member.part.ranks[self.rank]
 
+    @cached_property
+    def wait(self) -> Wait | None:
+        return convert.wait_from_wire(self.state.wait) if self.state else None
+
     @property
     def is_waiting(self) -> bool:
-        return bool(self.state and self.state.wait and self.state.wait.kind in COMMUNICATION)
+        return self.wait is not None and self.wait.kind in COMMUNICATION
 
     @property
     def is_dead(self) -> bool:
@@ -42,11 +52,11 @@ def _peer(seat: Seat, state: RankState) -> Peer:
     return Peer(
         pid=seat.rank,
         claim=Claim(seat.rank, None, member.part.world_size, port=member.part.rendezvous.port),
-        wait=state.wait,
+        wait=seat.wait,
         site=state.site,
         exited_at=None if state.exited is None else member.evidence_at - state.exited,
         exit_code=state.exit_code,
-        records=member.evidence.logs[state.log],
+        records=_converted(member.evidence.logs[state.log]),
     )
 
 
@@ -118,10 +128,26 @@ class Blame:
             return "stopped"
         if self.waits and not (self.deadline and self.waits.names_nobody):
             return self.waits.cause
-        return own[0] if own else self.deadline.cause if self.deadline else "no-progress"
+        if own:
+            return own[0]
+        return cast(Cause, self.deadline.cause) if self.deadline else "no-progress"
+
+    def _not_understood(self) -> Iterator[tuple[Member, str]]:
+        """The wait kinds and causes that only a newer node knows."""
+        for member in self.team.members:
+            if (deadline := member.part.deadline) and not convert.is_known_cause(deadline.cause):
+                yield member, deadline.cause
+        for seat in self.seats.values():
+            wait, obstacle = (seat.state.wait, seat.state.obstacle) if seat.state else (None, None)
+            if wait and not convert.is_known_kind(wait.kind):
+                yield seat.member, wait.kind
+            if obstacle and not convert.is_known_cause(obstacle.cause):
+                yield seat.member, obstacle.cause
 
     @property
     def innocent(self) -> str | None:
+        for member, name in self._not_understood():
+            return f"not ended: the hub does not know the {name!r} that {member.label} reports"
         if self.cause == "device-wait" and self.waits and self.waits.names_nobody:
             return "not ended: every rank waits on its GPU, and no deadline was declared"
         return None
@@ -132,7 +158,7 @@ class Blame:
         for seat in self.seats.values():
             if seat.state and seat.state.obstacle and (reason := seat.state.obstacle.spared):
                 return f"{reason} (rank {seat.rank} on {seat.member.label})"
-        waits = (seat.state.wait for seat in self.seats.values() if seat.state)
+        waits = (seat.wait for seat in self.seats.values())
         on_gpu = [wait for wait in waits if wait and wait.kind is Kind.DEVICE]
         are_well = all(
             seat.is_waiting or (seat.state and seat.state.exit_code == 0) for seat in self.culprits
@@ -143,5 +169,6 @@ class Blame:
 
 
 def _own_cause(seat: Seat) -> Cause | None:
+    """It may be a newer node's, which the incident then has as it came."""
     obstacle = seat.state.obstacle if seat.state else None
-    return obstacle.cause if obstacle and obstacle.cause != "no-progress" else None
+    return cast(Cause, obstacle.cause) if obstacle and obstacle.cause != "no-progress" else None

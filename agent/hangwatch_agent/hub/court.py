@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hangwatch.bus.hub_protocol import Report
+from hangwatch.cluster.wire import Finding, Opened, Ruling
 from hangwatch.incident import store
-from hangwatch.judge.fleet_model import Finding, Opened, Ruling, State
 from hangwatch_agent.hub import wording
 from hangwatch_agent.hub.blame import Blame
 from hangwatch_agent.hub.findings import make_finding
@@ -107,7 +107,7 @@ class Court:
             doubt = self._try(team, trial, quiet, now)
         else:
             trial = None
-        state: State = "stalled" if trial and trial.finding else "alone" if is_alone else "joined"
+        state = "stalled" if trial and trial.finding else "alone" if is_alone else "joined"
         for member in members:
             if is_filled:
                 member.filled_at = min(member.filled_at, now)

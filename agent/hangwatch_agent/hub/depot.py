@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from hangwatch.bus.hub_protocol import MALFORMED, Delivery, Receipt
 from hangwatch.bus.journal import read_stored
+from hangwatch.cluster.wire import FleetIncident
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, NodeOutcome, Status
-from hangwatch.judge.fleet_model import FleetIncident
+from hangwatch.incident.reading import decode_keeping_unknown
 from hangwatch.report.facts import some
 
 # Every node of a team delivers its copy at about the same time, and one write serves many.
@@ -24,7 +24,13 @@ LONGEST_REWRITE_SECONDS = 2.0
 RETRY_SECONDS = 2.0
 MAX_PENDING = 4096
 _REMEMBERED = 10_000
-_PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered", "reported")
+_PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered")
+
+
+def _overall(statuses: set[Status]) -> Status:
+    """A status that only a newer node knows still says more than `reported`."""
+    newer = sorted(statuses - {*_PRECEDENCE, "reported"})
+    return next((status for status in (*_PRECEDENCE, *newer) if status in statuses), "reported")
 
 
 @dataclass
@@ -70,7 +76,7 @@ class _Draft:
         return replace(
             incident,
             revision=self.written + 1,
-            status=next((status for status in _PRECEDENCE if status in statuses), "reported"),
+            status=_overall(statuses),
             decision=some((f"on {some(on, 3)}, {what}" for what, on in hosts.items()), 4, "; ")
             or None,
             # An action's pid means nothing without its host.
@@ -99,7 +105,7 @@ class Depot:
             draft = self._drafts[identifier] = _Draft(None, now)
             with contextlib.suppress(*MALFORMED):
                 data = read_stored(self._folder / f"{identifier}.json")
-                draft.incident = stored = msgspec.json.decode(data or b"", type=FleetIncident)
+                draft.incident = stored = decode_keeping_unknown(data or b"", FleetIncident)
                 draft.written = stored.revision
                 if stored.fleet:
                     delay = stored.fleet.nodes * REWRITE_SECONDS_PER_NODE

@@ -8,11 +8,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from hangwatch.cluster.wire import Evidence, Finding, FleetIncident, Opened, Sketch
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Confidence, Culprit, Process, Span, StackGroup, WaitEdge
 from hangwatch.judge.advice import ADVICE
 from hangwatch.judge.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
-from hangwatch.judge.fleet_model import Evidence, Finding, FleetIncident, Opened, Sketch
 from hangwatch.report.facts import name_ranks
 from hangwatch.text import number_ranges, shorten
 from hangwatch_agent.hub import wording
@@ -193,7 +193,7 @@ def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
         confidence=_confidence(blame),
         quiet_seconds=round(quiet, 1),
         evidence=(f"no work was seen in {extent} for {format_duration(quiet)}", *said)[quiet < 1 :],
-        advice=ADVICE[blame.cause],
+        advice=ADVICE.get(blame.cause),
         job=home.evidence.job if home.evidence else None,
         waits=tuple(islice(_edges(blame, listed), MAX_EDGES)),
         stack_groups=tuple(roll.stack_groups(listed)),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from hangwatch.judge.fleet_model import Rendezvous
+from hangwatch.cluster.wire import Rendezvous
 from hangwatch_agent.hub.members import Member
 
 # For the error in a start time that was sent as an age.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from hangwatch.judge.fleet_model import Evidence, Finding, Part, Ruling
+from hangwatch.cluster.wire import Evidence, Finding, Part, Ruling
 
 SILENCE_SECONDS = 10.0
 # A watcher can spend a while on native stacks. Beyond this, it is stuck itself.

@@ -13,8 +13,8 @@ from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.hub_protocol import Answer, Delivery, Notice, Report
 from hangwatch.bus.publisher import Publisher
 from hangwatch.bus.sockets import Listener
+from hangwatch.cluster.wire import Finding
 from hangwatch.incident.model import Incident
-from hangwatch.judge.fleet_model import Finding
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.hub.court import FORGET_SECONDS, Court
 from hangwatch_agent.hub.depot import Depot

@@ -17,8 +17,8 @@ from hangwatch.bus.hub_protocol import Answer, Delivery, Notice, Receipt, Report
 from hangwatch.bus.outbox import Outbox
 from hangwatch.bus.sockets import Context, Dialer, Socket
 from hangwatch.bus.threads import start_thread
+from hangwatch.cluster.wire import Finding, Part, Ruling
 from hangwatch.incident.model import Incident
-from hangwatch.judge.fleet_model import Finding, Part, Ruling
 
 # An answer to an older report than this no longer counts: the hub is down.
 ANSWER_SECONDS = 5.0

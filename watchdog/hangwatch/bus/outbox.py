@@ -11,13 +11,12 @@ import threading
 from itertools import islice
 from pathlib import Path
 
-import msgspec
-
 from hangwatch.bus.hub_protocol import MALFORMED
 from hangwatch.bus.journal import read_stored
+from hangwatch.cluster.wire import FleetIncident
 from hangwatch.incident.model import Incident
+from hangwatch.incident.reading import decode_keeping_unknown
 from hangwatch.incident.store import encode
-from hangwatch.judge.fleet_model import FleetIncident
 
 MAX_UNWRITTEN = 64
 _MARK = re.compile(r"\.(.+)\.(\d{1,9})\.unsent", re.ASCII)
@@ -67,7 +66,7 @@ class Outbox:
         with contextlib.suppress(*MALFORMED):
             path = self._folder / f"{identifier}.json"
             data = encode(unwritten) if unwritten else read_stored(path)
-            incident = msgspec.json.decode(data or b"", type=FleetIncident)
+            incident = decode_keeping_unknown(data or b"", FleetIncident)
             if incident.id == identifier and incident.revision >= revision:
                 return incident
         return None

@@ -14,7 +14,7 @@ import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import CiJob, Job, Record, Role
-from hangwatch.incident.reading import MAX_BYTES
+from hangwatch.incident.reading import MAX_BYTES, decode_keeping_unknown
 from hangwatch.node.model import Roster
 from hangwatch.node.rules import Exemption
 from hangwatch.observe import procfs
@@ -156,6 +156,6 @@ def ask(question: Question, runtime_dir: str | None) -> Iterator[bytes]:
 
 def ask_for(kind: type[Answer], question: Question, runtime_dir: str | None) -> Answer:
     try:
-        return msgspec.json.decode(b"".join(ask(question, runtime_dir)), type=kind)
+        return decode_keeping_unknown(b"".join(ask(question, runtime_dir)), kind)
     except msgspec.MsgspecError as error:
         raise HangwatchError(f"the agent's answer is not of this version: {error}") from None

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from hangwatch.cluster.verdict import JoinedVerdict
+from hangwatch.cluster.wire import Finding, FleetIncident
 from hangwatch.incident.model import Incident
-from hangwatch.judge.fleet_model import Finding, FleetIncident
-from hangwatch.judge.fleet_verdict import JoinedVerdict
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.verdict import Decision, Verdict
 from hangwatch.observe.observer import Observer

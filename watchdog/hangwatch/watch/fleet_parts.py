@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from hangwatch.bus.hub_link import Slot
+from hangwatch.cluster.convert import deadline_to_wire, wait_to_wire
+from hangwatch.cluster.evidence import gather, unit_of
+from hangwatch.cluster.verdict import is_enforced, is_only_late, quiet_limit
+from hangwatch.cluster.wire import MAX_NAME, MAX_WORLD_SIZE, Evidence, Opened, Part, Rendezvous
 from hangwatch.incident.model import Incident
 from hangwatch.judge import deadlines
-from hangwatch.judge.fleet_evidence import essence, gather, unit_of
-from hangwatch.judge.fleet_model import MAX_NAME, Deadline, Evidence, Opened, Part, Rendezvous
-from hangwatch.judge.fleet_verdict import is_enforced, is_only_late, quiet_limit
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.groups import Group
 from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
-from hangwatch.judge.ranks import MAX_WORLD_SIZE
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.summary import name
@@ -172,7 +172,7 @@ class OwnPart:
     def _gather(self, sight: Sight, quiet: float, origin: Origin) -> None:
         graph = sight.verdict.graph if sight.verdict else None
         peers = (graph or Graph(sight.scene, unit_of(self.group.ranks))).peers(self.group)
-        seen = [(essence(p.wait), p.site, p.exited_at, p.records) for p in peers]
+        seen = [(wait_to_wire(p.wait), p.site, p.exited_at, p.records) for p in peers]
         if (basis := (seen, graph is not None)) != self._basis:
             blank = context.blank_incident("stall", origin.job)
             self._evidence = _masked(gather(sight.scene, self.group, peers, quiet, blank), blank)
@@ -196,7 +196,7 @@ class OwnPart:
             if is_enforced(verdict) and (overdue := verdict.overdue):
                 is_test = overdue.cause == "test-timeout"
                 subject = "the test" if is_test else name(sight.scene, overdue.process)
-                deadline = Deadline(cause=overdue.cause, text=f"{subject} {overdue.text}")
+                deadline = deadline_to_wire(overdue.cause, f"{subject} {overdue.text}")
         if self._aliases is None and (host := group.by_number(0)):
             self._aliases = _aliases(host)
         if self._filled_at is None and self.slot and (ruling := self.slot.ruling):

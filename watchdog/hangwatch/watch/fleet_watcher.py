@@ -6,11 +6,11 @@ import time
 from msgspec.structs import replace
 
 from hangwatch.bus.hub_link import HubLink
+from hangwatch.cluster.verdict import JoinedVerdict, is_enforced, is_only_late, quiet_limit
+from hangwatch.cluster.wire import Opened
 from hangwatch.incident.model import Action
 from hangwatch.judge import deadlines
 from hangwatch.judge.curiosity import QUIET_SECONDS
-from hangwatch.judge.fleet_model import Opened
-from hangwatch.judge.fleet_verdict import JoinedVerdict, is_enforced, is_only_late, quiet_limit
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.scene import Scene

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from hangwatch.cluster.convert import is_known_cause
+from hangwatch.cluster.wire import Finding, Ruling
+from hangwatch.incident.model import Incident
 from hangwatch.judge.catalogue import COMMUNICATION
-from hangwatch.judge.fleet_model import Finding, Ruling
 from hangwatch.judge.judge import SUSPICION_SECONDS
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Decision, Verdict
@@ -24,6 +26,13 @@ def quiet_limit(verdict: Verdict) -> float:
     if is_enforced(verdict):
         return 0.0
     return SUSPICION_SECONDS if verdict.is_early else verdict.stall_timeout
+
+
+def _not_understood(incident: Incident) -> str | None:
+    """The kind or cause, if a newer hub has found something other than a stall as we know it."""
+    if incident.kind != "stall":
+        return incident.kind
+    return None if incident.cause is None or is_known_cause(incident.cause) else incident.cause
 
 
 @dataclass(kw_only=True)
@@ -51,6 +60,8 @@ class JoinedVerdict(Verdict):
         if awaits_peers and ruling.doubt:
             return Decision(False, f"not ended: {ruling.doubt}")
         if not is_enforced(own):
+            if (name := _not_understood(finding.incident)) is not None:
+                return Decision(False, f"not ended: this node does not know the hub's {name!r}")
             if finding.innocent:
                 return Decision(False, finding.innocent)
             if on_stall == "auto" and finding.spared:

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from hangwatch.cluster.convert import cause_to_wire, log_to_wire, process_to_wire, wait_to_wire
+from hangwatch.cluster.wire import Evidence, GroupRecord, Obstacle, RankState, Sketch
 from hangwatch.incident.model import Frame, Incident, Process
 from hangwatch.judge.catalogue import COMMUNICATION
 from hangwatch.judge.describe import MAX_PROCESSES, describe_processes, describe_stall
-from hangwatch.judge.fleet_model import Evidence, Obstacle, RankState, Sketch
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.groups import Group
 from hangwatch.judge.rank_waits import Peer
@@ -16,8 +17,6 @@ from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.units import Unit
 from hangwatch.judge.verdict import Verdict
-from hangwatch.judge.waits import Wait
-from hangwatch.observe.inside_model import GroupRecord
 
 Shared = TypeVar("Shared", bound=Hashable)
 _MAX_LINKS = 16
@@ -26,13 +25,6 @@ _MAX_LINKS = 16
 def unit_of(ranks: Sequence[ProcessHistory]) -> Unit:
     """These ranks by themselves, with no group in which to wait for each other."""
     return Unit("group", ("ranks", *(rank.pid for rank in ranks)), list(ranks), list(ranks))
-
-
-def essence(wait: Wait | None) -> Wait | None:
-    """Without what only holds on this machine's clock or in its descriptor tables."""
-    if wait is None:
-        return None
-    return Wait(wait.kind, wait.what, row=wait.row, operation=wait.operation, peer=wait.peer)
 
 
 def _position(table: dict[Shared, int], value: Shared) -> int:
@@ -47,7 +39,7 @@ def _obstacle(scene: Scene, peer: Peer, rank: ProcessHistory, quiet: float, blan
     told, decision = describe_stall(verdict, blank), verdict.decide("auto")
     obstacle = Obstacle(
         culprits=told.culprits[:_MAX_LINKS],
-        cause=verdict.cause,
+        cause=cause_to_wire(verdict.cause),
         waits=told.waits[:_MAX_LINKS],
         spared=None if decision.end else decision.reason,
     )
@@ -75,11 +67,11 @@ def gather(
         states.append(
             RankState(
                 rank=peer.claim.rank,
-                wait=essence(peer.wait),
+                wait=wait_to_wire(peer.wait),
                 site=peer.site,
                 exited=None if peer.exited_at is None else scene.now - peer.exited_at,
                 exit_code=peer.exit_code,
-                log=_position(logs, peer.records),
+                log=_position(logs, log_to_wire(peer.records)),
                 obstacle=obstacle,
             )
         )
@@ -89,7 +81,7 @@ def gather(
             process=replace(process, threads=tuple(replace(t, frames=()) for t in process.threads)),
             stacks=tuple(_position(stacks, thread.frames) for thread in process.threads),
         )
-        for process in list(processes.values())[:MAX_PROCESSES]
+        for process in map(process_to_wire, list(processes.values())[:MAX_PROCESSES])
     )
     return Evidence(
         ranks=tuple(states),
