@@ -3,6 +3,11 @@
 PYTEST_DONT_REWRITE, or pytest warns whenever a program imports this package before it.
 """
 
+from hangwatch import isolation
+
+if isolation.is_own_program():
+    isolation.isolate()
+
 from hangwatch.injob.heartbeat import beat
 from hangwatch.injob.sections import section
 

@@ -27,7 +27,9 @@ def start_watcher() -> None:
 
 
 def _start_and_await_greeting() -> int:
-    command = [sys.executable, "-m", "hangwatch", "attach", str(os.getpid()), "--for-pytest"]
+    # With -m, Python itself would import from the job's working folder.
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    command = [sys.executable, package, "attach", str(os.getpid()), "--for-pytest"]
     lifeline, held_by_watcher = os.pipe()
     with open(lifeline, "rb") as closed_on_exit:
         try:
