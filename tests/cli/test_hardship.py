@@ -188,3 +188,23 @@ def test_killing_the_watcher_while_it_pauses_a_job_frees_the_job(sandbox):
     attach.kill()
     sandbox.write("stop", "")
     assert job.wait() == 0
+
+
+@pytest.mark.parametrize("flag", ["--on-stall=kill", "--once"])
+def test_attach_outlasts_a_fault_of_its_own(sandbox, flag):
+    broken = sandbox.write(
+        "broken.py",
+        """
+        from hangwatch.cli.main import main
+        from hangwatch.observe.observer import Observer
+        snapshot = Observer.snapshot
+        def fail_once(*_, **__):
+            Observer.snapshot = snapshot
+            raise ProcessLookupError
+        Observer.snapshot = fail_once
+        main()
+    """,
+    )
+    job = sandbox.start("sleep", "1000")
+    result = sandbox.run(sys.executable, broken, "attach", job.pid, "--stall-timeout=1", flag)
+    assert (result.returncode, result.stderr.count("will be tried again")) == (124, 1)

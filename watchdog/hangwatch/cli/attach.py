@@ -10,6 +10,7 @@ import time
 import click
 import msgspec
 
+from hangwatch.cli.folder import UNNAMED
 from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.errors import HangwatchError
 from hangwatch.judge.describe import describe_processes, stack_groups
@@ -24,6 +25,7 @@ from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings, load_settings
 from hangwatch.watch import context
 from hangwatch.watch.fleet import open_watcher
+from hangwatch.watch.retries import Retries
 from hangwatch.watch.supervisor import STALLED
 from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 
@@ -50,20 +52,21 @@ def _find(pid: int) -> Stat:
 
 
 def _watch(watcher: Watcher) -> None:
+    retries = Retries(watcher.reporter.warn)
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
         exit_notice = os.pidfd_open(watcher.observer.lineage.root.pid)
         stack.callback(os.close, exit_notice)
-        while (delay := watcher.step()) is not None and not watcher.is_over:
+        while (delay := retries.attempt(watcher.step)) is not None and not watcher.is_over:
             select.select([exit_notice], [], [], delay)
     watcher.finish()
 
 
-def _look_once(watcher: Watcher) -> None:
-    from hangwatch.report.text import render_text
-
+def _assess_briefly(watcher: Watcher) -> None:
     history, started = watcher.judge.history, time.monotonic()
     patience = min(ONCE_SECONDS, watcher.settings.stall_timeout)
-    while True:
+
+    def step() -> float:
+        """The delay before the next, or 0 once enough has been seen."""
         examined = watcher.assess(patience)
         assert watcher.assessment is not None
         has_had_time = history.now >= 2 * patience or (
@@ -73,16 +76,20 @@ def _look_once(watcher: Watcher) -> None:
         is_undecided = any(
             history.now - at > patience / 2 for at in watcher.assessment.progress.values()
         )
-        if (
-            watcher.is_over
-            or is_late
-            or (
-                has_had_time
-                and (watcher.assessment.verdicts or not is_undecided or history.now >= 3 * patience)
-            )
-        ):
-            break
-        time.sleep(SHORT_INTERVAL)
+        is_clear = watcher.assessment.verdicts or not is_undecided or history.now >= 3 * patience
+        return 0 if watcher.is_over or is_late or (has_had_time and is_clear) else SHORT_INTERVAL
+
+    retries = Retries(watcher.reporter.warn)
+    while delay := retries.attempt(step):
+        time.sleep(delay)
+
+
+def _look_once(watcher: Watcher) -> None:
+    from hangwatch.report.text import render_text
+
+    _assess_briefly(watcher)
+    assert watcher.assessment is not None
+    history = watcher.judge.history
     decision = Decision(False, "not ended: --once only looks")
     incidents = [
         watcher.cases.open(verdict, decision).incident for verdict in watcher.assessment.verdicts
@@ -119,7 +126,8 @@ def _look_once(watcher: Watcher) -> None:
 @setting_flags()
 def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     """Watch a running process tree until it ends."""
-    settings = load_settings(flags, Settings(on_stall="auto" if for_pytest else "report"))
+    defaults = Settings(on_stall="auto" if for_pytest else "report", incident_dir=UNNAMED)
+    settings = load_settings(flags, defaults)
     require_own_proc()
     lineage, origin = Lineage(_find(pid), ProcessTable()), read_origin(pid)
     # Leaving never harms the job, so being told to stop is no failure.

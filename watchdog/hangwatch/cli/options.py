@@ -2,8 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+from hangwatch.cli.folder import NOWHERE, usable_folder
 from hangwatch.incident import store
 from hangwatch.node.options import Callback, option_flags
 from hangwatch.settings import OPTIONS, Settings
@@ -18,7 +18,11 @@ def setting_flags(*names: str) -> Callable[[Callback], Callback]:
 @contextlib.contextmanager
 def start_reporting(settings: Settings) -> Iterator[tuple[Reporter, str | None]]:
     """The reporter, and the path of this run's test ledger."""
-    store.check_writable(Path(settings.incident_dir))
-    with contextlib.closing(Reporter(settings)) as reporter:
+    with (
+        usable_folder(settings) as (usable, warning),
+        contextlib.closing(Reporter(usable)) as reporter,
+    ):
+        if warning:
+            reporter.warn(warning)
         ledger = reporter.folder / f"ledger-{store.new_identity()[0]}.jsonl"
-        yield reporter, str(ledger) if settings.ledger else None
+        yield reporter, str(ledger) if usable.ledger and usable.incident_dir != NOWHERE else None

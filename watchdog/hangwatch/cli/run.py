@@ -4,6 +4,7 @@ import errno
 
 import click
 
+from hangwatch.cli.folder import UNNAMED
 from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.errors import HangwatchError
 from hangwatch.settings import Settings, load_settings
@@ -21,7 +22,7 @@ def command(job: tuple[str, ...], **flags: object) -> int:
     """Run a command and watch it."""
     if not job:
         raise HangwatchError("no command was given; write: hangwatch run [OPTIONS] -- COMMAND...")
-    settings = load_settings(flags, Settings(on_stall="auto"))
+    settings = load_settings(flags, Settings(on_stall="auto", incident_dir=UNNAMED))
     mask = block_signals()
     with start_reporting(settings) as (reporter, ledger):
         try:

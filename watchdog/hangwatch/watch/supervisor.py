@@ -19,6 +19,7 @@ from hangwatch.settings import Settings
 from hangwatch.watch import child as children
 from hangwatch.watch.child import CANCELLING, Child
 from hangwatch.watch.reporter import Reporter
+from hangwatch.watch.retries import Retries
 
 if TYPE_CHECKING:
     from hangwatch.watch.watcher import Watcher
@@ -29,7 +30,6 @@ EVIDENCE_SECONDS = 2.2
 JOB_EXIT_SECONDS = 4.0
 CLEARED_SECONDS = 6.3
 FINISH_SECONDS = 30.0
-MAX_FAILURES_IN_A_ROW = 5
 # A command that ends at once need not wait for the watcher's imports.
 _FIRST_SAMPLE_SECONDS = 0.05
 
@@ -73,17 +73,9 @@ class _WatchingThread(threading.Thread):
         watcher = self.watcher = open_watcher(
             _lineage_of(self.child), self.origin, self.settings, self.reporter, self.ledger
         )
-        failures = 0
+        retries = Retries(self.reporter.warn)
         while not self.job_ended.is_set() and not self.cancelled:
-            try:
-                delay, failures = watcher.step(), 0
-            except Exception as error:
-                if (failures := failures + 1) == MAX_FAILURES_IN_A_ROW:
-                    raise
-                if failures == 1:
-                    self.reporter.warn(f"watching failed, and will be tried again: {error!r}")
-                delay = failures
-            self.wake.wait(delay)
+            self.wake.wait(retries.attempt(watcher.step))
         if self.cancelled:
             watcher.witness_cancellation(self.cancelled, self.evidence_seconds)
         self.witnessed.set()

@@ -1,0 +1,52 @@
+"""Where incidents go when the default folder cannot be used."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from hangwatch.errors import HangwatchError
+from hangwatch.incident import store
+from hangwatch.settings import Settings
+
+# As the default of `incident_dir`, it shows afterwards that the user named no folder.
+UNNAMED = ""
+# Nothing can be made below it, so each incident goes to standard error.
+NOWHERE = os.devnull
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+@contextlib.contextmanager
+def usable_folder(settings: Settings) -> Iterator[tuple[Settings, str | None]]:
+    """The settings with a folder that can be written, and a warning if it is a substitute.
+
+    HangwatchError if the user named one that cannot. A substitute that stays empty is removed.
+    """
+    folder, warning, substitute = settings.incident_dir or Settings().incident_dir, None, None
+    try:
+        store.check_writable(Path(folder))
+    except (HangwatchError, OSError) as error:
+        if settings.incident_dir != UNNAMED:
+            raise
+        substitute = _private_folder()
+        folder = substitute or NOWHERE
+        warning = f"{error}; they go to {substitute or 'standard error'} instead"
+    try:
+        yield msgspec.structs.replace(settings, incident_dir=folder), warning
+    finally:
+        if substitute:
+            with contextlib.suppress(OSError):
+                os.rmdir(substitute)
+
+
+def _private_folder() -> str | None:
+    """A new one, since another user could have prepared any name that can be guessed."""
+    for parent in filter(os.path.isabs, (os.environ.get("TMPDIR", ""), *_TEMPORARY_FOLDERS)):
+        folder = Path(parent, f"hangwatch-incidents-{os.urandom(6).hex()}")
+        with contextlib.suppress(HangwatchError, OSError):
+            store.check_writable(folder)
+            folder.mkdir(0o700)
+            return str(folder)
+    return None
