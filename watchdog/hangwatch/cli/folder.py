@@ -28,7 +28,8 @@ def usable_folder(settings: Settings) -> Iterator[tuple[Settings, str | None]]:
     try:
         store.check_writable(Path(folder))
     except (HangwatchError, OSError) as error:
-        if settings.incident_dir != UNNAMED:
+        # Whoever mounts something there has chosen the folder as much as by naming it.
+        if settings.incident_dir != UNNAMED or os.path.ismount(folder):
             raise
         substitute = _private_folder()
         folder = substitute or NOWHERE
