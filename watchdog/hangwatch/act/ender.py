@@ -3,14 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 
 from hangwatch.act import kill
+from hangwatch.act.chase import Chase
 from hangwatch.act.keep import is_kept
 from hangwatch.act.kill import Victim
 from hangwatch.incident.model import Action
 from hangwatch.judge.ranks import TRACKER_COMMAND
 from hangwatch.observe import procfs
-from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.lineage import Lineage, Member
 from hangwatch.observe.origin import TEST_VARIABLE
 from hangwatch.observe.variables import current_variables, variables_at_exec
+
+# A late fork or two is usual. New ones in this many searches are outrunning us.
+_WAVES_BEFORE_CHASE = 3
 
 
 class Ender:
@@ -21,6 +25,13 @@ class Ender:
     ) -> None:
         self._lineage, self._keep, self._refresh = lineage, keep, refresh
         self._facts: dict[tuple[int, int, str], tuple[str, dict[str, str]]] = {}
+        self._roots: Collection[int] | None = None
+        self._test: str | None = None
+        self._doomed: set[int] = set()
+        self._kept: set[int] = set()
+        self._examined: dict[int, int] = {}
+        self._waves = 0
+        self._chase = Chase(lineage, refresh, self._is_suspect)
 
     def _read(self, pid: int) -> tuple[str, dict[str, str]]:
         stat = self._lineage.members[pid].stat
@@ -52,19 +63,61 @@ class Ender:
         test: str | None = None,
     ) -> list[Action]:
         """`roots` None means the whole job. Strays of `test` go too."""
-        doomed, spared = set(roots or ()), set[int]()
+        self._roots, self._test = roots, test
+        self._doomed.update(roots or ())
+        try:
+            actions = kill.end(self._find, grace, patience)
+        finally:
+            self._chase.let_go(set(self._chase.held))
+        kept = [Action(pid=pid, signal=None, outcome="kept") for pid in sorted(self._kept)]
+        return actions + kept
 
-        def find() -> list[Victim]:
+    def _is_suspect(self, member: Member) -> bool:
+        """Not examined yet, and descended from what is being ended or from nobody alive."""
+        members = self._lineage.members
+        if member.stat.exited or self._is_examined(member):
+            return False
+        for _ in members:
+            if member.stat.pid == self._lineage.root.pid or member.parent in self._kept:
+                return False
+            if member.parent in self._doomed or member.parent not in members:
+                return True
+            if self._is_examined(member := members[member.parent]):
+                return False
+        return False
+
+    def _is_examined(self, member: Member) -> bool:
+        return self._examined.get(member.stat.pid) == member.stat.start
+
+    def _find(self) -> list[Victim]:
+        self._refresh()
+        suspects = [m.stat for m in self._lineage.members.values() if self._is_suspect(m)]
+        self._waves += bool(suspects)
+        if self._waves < _WAVES_BEFORE_CHASE:
+            victims = self._examine()
+            if all(procfs.is_running(stat.pid, stat.start) for stat in suspects):
+                return victims
+            # One went before it could be examined or signalled, and may have left a successor.
+            self._waves = _WAVES_BEFORE_CHASE
             self._refresh()
-            members = self._lineage.members
-            strays = self._strays(test) if test else set()
-            doomed.update(members if roots is None else self._lineage.below(doomed | strays))
-            spared.update(doomed & self.kept())
-            return [
-                Victim(pid, member.stat.start, bool(TRACKER_COMMAND.search(self._read(pid)[0])))
-                for pid, member in members.items()
-                if pid in doomed and pid not in spared
-            ]
+        self._chase.run()
+        victims = self._examine()
+        self._chase.let_go(self._chase.held.keys() - {v.pid for v in victims if not v.goes_last})
+        return victims
 
-        actions = kill.end(find, grace, patience)
-        return actions + [Action(pid=pid, signal=None, outcome="kept") for pid in sorted(spared)]
+    def _examine(self) -> list[Victim]:
+        members, doomed, spared = self._lineage.members, self._doomed, self._kept
+        for pid, member in members.items():
+            # Quick forks soon use a pid again.
+            if self._examined.get(pid, member.stat.start) != member.stat.start:
+                doomed.discard(pid)
+                spared.discard(pid)
+            self._examined[pid] = member.stat.start
+        strays = self._strays(self._test) if self._test else set()
+        doomed.update(members if self._roots is None else self._lineage.below(doomed | strays))
+        spared.update(doomed & self.kept())
+        return [
+            Victim(pid, member.stat.start, bool(TRACKER_COMMAND.search(self._read(pid)[0])))
+            for pid, member in members.items()
+            if pid in doomed and pid not in spared
+        ]

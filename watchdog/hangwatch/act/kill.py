@@ -1,5 +1,6 @@
 """Ends processes: SIGTERM with SIGCONT, a grace period, then SIGKILL, always through a pidfd."""
 
+import math
 import os
 import signal
 import time
@@ -47,20 +48,24 @@ def send(victim: Victim, *signals: int) -> bool:
 def end(
     find: Callable[[], Iterable[Victim]], grace: float, patience: float = KILL_PATIENCE
 ) -> list[Action]:
-    """End all that `find` gives, asking it again until no late fork is left."""
+    """End all that `find` gives, asking it again until no late fork is left.
+
+    If new ones are still turning up when patience runs out, the last of them are "unkillable".
+    """
     last_signal: dict[Victim, signal.Signals | None] = {}
     denied: set[Victim] = set()
     kill_at = time.monotonic() + grace
     alone_since: float | None = None
-    found_none = False
-    while (now := time.monotonic()) < kill_at + patience:
-        for victim in find():
-            last_signal.setdefault(victim, None)
-        alive = [v for v in last_signal if v not in denied and procfs.is_running(v.pid, v.start)]
+    alive: list[Victim] = []
+    searches, give_up_at = 0, math.inf
+    while True:
+        new = [victim for victim in find() if victim not in last_signal]
         # Only a search that began after the last death can have seen every fork.
-        if not alive and found_none:
+        if searches and not (alive or new):
             break
-        found_none = not alive
+        last_signal.update(dict.fromkeys(new))
+        now, searches = time.monotonic(), searches + 1
+        alive = [v for v in (*alive, *new) if v not in denied and procfs.is_running(v.pid, v.start)]
         if all(victim.goes_last for victim in alive):
             alone_since = alone_since or now
         tracker_had_time = alone_since is not None and now - alone_since > min(1.0, patience / 2)
@@ -73,13 +78,20 @@ def end(
                 # A stopped process acts on SIGTERM only once it runs again.
                 if not send(victim, number, signal.SIGCONT):
                     denied.add(victim)
+        if now >= give_up_at:
+            break
+        if now >= kill_at:
+            # From the first SIGKILL, however long a search takes among a storm of forks.
+            give_up_at = min(give_up_at, time.monotonic() + patience)
         time.sleep(_POLL_SECONDS if alive else 0)
     return [
         Action(
-            pid=victim.pid, signal=number.name if number else None, outcome=_outcome(victim, denied)
+            pid=victim.pid,
+            signal=number.name if number else None,
+            outcome="unkillable" if victim in new else _outcome(victim, denied),
         )
         for victim, number in last_signal.items()
-        if number or procfs.is_running(victim.pid, victim.start)
+        if number or victim in new or procfs.is_running(victim.pid, victim.start)
     ]
 
 

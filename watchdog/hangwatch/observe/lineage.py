@@ -2,16 +2,18 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from hangwatch.observe import procfs
 from hangwatch.observe.procfs import Stat
-from hangwatch.observe.table import ProcessTable
+from hangwatch.observe.table import ProcessTable, last_pid, process_stat
 
 # How many refreshes an exited process is kept for, to claim children that it left unseen.
 _REMEMBERED_REFRESHES = 3
 _REMEMBERED_LAYOUTS = 4096
+_NEWEST_PIDS = 16
 
 
 class Member(NamedTuple):
@@ -48,7 +50,6 @@ class Lineage:
 
     def refresh(self) -> list[Stat]:
         """Update `members`, and return the last that was seen of those that have exited."""
-        listed = self.table.refresh()
         gone = {}
         for pid, member in list(self.members.items()):
             stat = procfs.stat(pid)
@@ -59,18 +60,51 @@ class Lineage:
             if not (stat and is_same) or stat.exited:
                 gone[pid] = self.members.pop(pid)
         self._departed = [gone, *self._departed[: _REMEMBERED_REFRESHES - 1]]
+        # Listed last, or one that forks and exits in between would leave no trace.
+        listed = self.table.refresh()
         if listed is not self._considered:
             new = [stat for pid, stat in listed.items() if self._considered.get(pid) is not stat]
             self._considered = listed
             self._claim(new)
         return [member.stat for member in gone.values()]
 
+    def births(self, seconds: float) -> Iterator[Member]:
+        """New members within microseconds of their birth, by spinning. Some may be missed."""
+        known, seen = self._known(), last_pid() - 1
+        until = time.monotonic() + seconds
+        while seen >= 0 and time.monotonic() < until:
+            newest = last_pid()
+            for pid in range(newest, max(seen, newest - _NEWEST_PIDS), -1):
+                if pid in known or pid == self._own_pid:
+                    continue
+                stat = process_stat(pid)
+                if (
+                    stat
+                    and stat.start >= self.root.start
+                    and (parent := self._parent_of(stat, known))
+                ):
+                    known[pid], self.members[pid] = stat, Member(stat, parent)
+                    yield self.members[pid]
+            # A pid is given out a moment before its process shows, so the newest is tried again.
+            seen = newest - 1
+
+    def _known(self) -> dict[int, Stat]:
+        groups = (*self._departed, self.members)
+        return {pid: member.stat for group in groups for pid, member in group.items()}
+
+    def _with_listed_parent(self, stat: Stat) -> Stat:
+        """If its parent went before that was seen, it has another by now."""
+        again = None if stat.ppid in self._considered else procfs.stat(stat.pid)
+        return again if again and again.start == stat.start else stat
+
     def _claim(self, candidates: Iterable[Stat]) -> None:
-        known = {
-            pid: m.stat for group in (*self._departed, self.members) for pid, m in group.items()
-        }
+        known = self._known()
         waiting = sorted(
-            (s for s in candidates if s.start >= self.root.start and s.pid != self._own_pid),
+            (
+                stat if stat.ppid in known else self._with_listed_parent(stat)
+                for stat in candidates
+                if stat.start >= self.root.start and stat.pid != self._own_pid
+            ),
             key=lambda stat: (stat.start, stat.pid),
         )
         # Pids wrap, so within one clock tick a child can sort before its parent.
