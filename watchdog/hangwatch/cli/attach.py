@@ -21,6 +21,7 @@ from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import read_origin
 from hangwatch.observe.procfs import Stat
+from hangwatch.observe.reserve import reserve
 from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings, load_settings
 from hangwatch.watch import context
@@ -135,6 +136,7 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     with start_reporting(settings) as (reporter, ledger):
         if obstacle := stack_obstacle(pid):
             reporter.warn(f"stacks will not be readable: {obstacle}")
+        reserve.fill()
         is_ours = origin.job.uid == os.getuid() and not once
         watcher = open_watcher(lineage, origin, settings, reporter, ledger if is_ours else None)
         try:

@@ -1,5 +1,6 @@
 """The command group. A subcommand's module is imported only when it runs."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -43,9 +44,18 @@ def _hangwatch() -> None:
     """Find the stuck test in a job, name the culprit and end only that test."""
 
 
+def _occupy_closed_streams() -> None:
+    """Or a file of ours would become one. These close on exec, so a job finds them closed."""
+    with contextlib.suppress(OSError):
+        while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(fd)
+
+
 def execute(command: click.Command, program: str) -> NoReturn:
     """Run a command whose callback returns its exit code. Every failure is one line."""
     try:
+        _occupy_closed_streams()
         sys.exit(command.main(prog_name=program, standalone_mode=False))
     except click.ClickException as error:
         message = error.format_message()
@@ -55,6 +65,10 @@ def execute(command: click.Command, program: str) -> NoReturn:
     except HangwatchError as error:
         message = str(error)
     except (click.Abort, KeyboardInterrupt):
+        from hangwatch.watch import caller
+
+        if caller.is_shell():
+            caller.pass_on_interrupt()
         sys.exit(130)
     except BrokenPipeError:
         # Otherwise the interpreter complains once more when it flushes at exit.

@@ -9,7 +9,9 @@ from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.errors import HangwatchError
 from hangwatch.settings import Settings, load_settings
 from hangwatch.text import printable
+from hangwatch.watch import caller
 from hangwatch.watch.child import block_signals
+from hangwatch.watch.inheritance import Inheritance
 from hangwatch.watch.supervisor import Supervisor
 
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
@@ -23,13 +25,17 @@ def command(job: tuple[str, ...], **flags: object) -> int:
     if not job:
         raise HangwatchError("no command was given; write: hangwatch run [OPTIONS] -- COMMAND...")
     settings = load_settings(flags, Settings(on_stall="auto", incident_dir=UNNAMED))
-    mask = block_signals()
+    inheritance = Inheritance()
+    block_signals()
     with start_reporting(settings) as (reporter, ledger):
         try:
-            supervisor = Supervisor(job, settings, reporter, ledger, mask)
+            supervisor = Supervisor(job, settings, reporter, ledger, inheritance)
         except OSError as error:
             is_missing = error.errno == errno.ENOENT or not job[0]
             reason = "command not found" if is_missing else error.strerror
             reporter.tell(f"hangwatch: cannot run {printable(job[0])}: {reason}\n")
             return NOT_FOUND if is_missing else CANNOT_EXECUTE
-        return supervisor.run()
+        code = supervisor.run()
+    if supervisor.must_die_of_interrupt(code):
+        caller.pass_on_interrupt()
+    return code

@@ -1,6 +1,7 @@
 """Runs the programs that look into a job, so that none can outstay its deadline."""
 
 import contextlib
+import errno
 import functools
 import os
 import resource
@@ -13,8 +14,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from hangwatch.observe.reserve import reserve
+
 MAX_OUTPUT_BYTES = 32 << 20
 _COREUTILS_TIMEOUT = "/usr/bin/timeout"
+_GUARD_FAILED = 125
 
 
 class ToolResult(NamedTuple):
@@ -46,10 +50,24 @@ def _scratch_file() -> IO[bytes]:
 
 
 def run_tool(command: Sequence[str], deadline: float, *, pauses: bool) -> ToolResult:
-    """OSError if it cannot start. Its own session keeps a terminal's Ctrl-C away from it."""
-    if pauses and os.access(_COREUTILS_TIMEOUT, os.X_OK):
+    """OSError if it cannot start, even with the places that were reserved for it."""
+    if is_guarded := pauses and os.access(_COREUTILS_TIMEOUT, os.X_OK):
         # If we are killed meanwhile, something must still end the tool and so free its target.
         command = [_COREUTILS_TIMEOUT, "-s", "KILL", f"{deadline + 1:.1f}", *command]
+    try:
+        if not reserve.is_lent:
+            result = _run(command, deadline)
+            if not (is_guarded and result.code == _GUARD_FAILED):
+                return result
+    except OSError as error:
+        if error.errno != errno.EAGAIN:
+            raise
+    with reserve.lent():
+        return _run(command, deadline)
+
+
+def _run(command: Sequence[str], deadline: float) -> ToolResult:
+    """Its own session keeps a terminal's Ctrl-C away from it."""
     with _scratch_file() as output, _scratch_file() as errors:
         tool = subprocess.Popen(
             command,

@@ -1,28 +1,28 @@
 """`run`: the main thread only minds the child, so no fault in watching can harm the job."""
 
+import contextlib
+import errno
+import math
 import os
 import signal
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import Action
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
 from hangwatch.observe import procfs
-from hangwatch.observe.access import require_own_proc, stack_obstacle
-from hangwatch.observe.lineage import Lineage
-from hangwatch.observe.origin import Origin, describe_job
-from hangwatch.observe.table import ProcessTable
+from hangwatch.observe.access import stack_obstacle
+from hangwatch.observe.origin import describe_job
+from hangwatch.observe.reserve import reserve
 from hangwatch.settings import Settings
-from hangwatch.watch import child as children
-from hangwatch.watch.child import CANCELLING, Child
+from hangwatch.watch import caller
+from hangwatch.watch.child import STOPPING, Child, Received
+from hangwatch.watch.inheritance import Inheritance, original_environment
+from hangwatch.watch.job_control import JobControl
 from hangwatch.watch.reporter import Reporter
-from hangwatch.watch.retries import Retries
-
-if TYPE_CHECKING:
-    from hangwatch.watch.watcher import Watcher
+from hangwatch.watch.watching import FIRST_SAMPLE_SECONDS, Watching, lineage_of
 
 STALLED = 124
 # After a cancelling signal. GitHub follows its SIGINT with SIGTERM after 7.5 s.
@@ -30,57 +30,6 @@ EVIDENCE_SECONDS = 2.2
 JOB_EXIT_SECONDS = 4.0
 CLEARED_SECONDS = 6.3
 FINISH_SECONDS = 30.0
-# A command that ends at once need not wait for the watcher's imports.
-_FIRST_SAMPLE_SECONDS = 0.05
-
-
-def _lineage_of(child: Child) -> Lineage:
-    require_own_proc()
-    assert child.stat is not None
-    return Lineage(child.stat, ProcessTable(), child.is_the_jobs)
-
-
-class _WatchingThread(threading.Thread):
-    def __init__(
-        self,
-        child: Child,
-        origin: Origin,
-        settings: Settings,
-        reporter: Reporter,
-        ledger: str | None,
-    ) -> None:
-        super().__init__(name="watcher", daemon=True)
-        self.child, self.origin, self.settings, self.reporter = child, origin, settings, reporter
-        self.ledger = ledger
-        self.watcher: Watcher | None = None
-        self.wake, self.witnessed, self.job_ended = (threading.Event() for _ in range(3))
-        self.cancelled: str | None = None
-        self.evidence_seconds = 0.0
-        self.cleared: tuple[Action, ...] = ()
-
-    def run(self) -> None:
-        try:
-            if not (self.job_ended.wait(_FIRST_SAMPLE_SECONDS) and self.child.has_left_nothing()):
-                self._watch()
-        except Exception as error:
-            self.reporter.warn(f"watching failed, and the job goes on unwatched: {error!r}")
-        finally:
-            self.witnessed.set()
-
-    def _watch(self) -> None:
-        from hangwatch.watch.fleet import open_watcher
-
-        watcher = self.watcher = open_watcher(
-            _lineage_of(self.child), self.origin, self.settings, self.reporter, self.ledger
-        )
-        retries = Retries(self.reporter.warn)
-        while not self.job_ended.is_set() and not self.cancelled:
-            self.wake.wait(retries.attempt(watcher.step))
-        if self.cancelled:
-            watcher.witness_cancellation(self.cancelled, self.evidence_seconds)
-        self.witnessed.set()
-        self.job_ended.wait()
-        watcher.finish(self.cancelled, self.cleared)
 
 
 class Supervisor:
@@ -90,60 +39,97 @@ class Supervisor:
         settings: Settings,
         reporter: Reporter,
         ledger: str | None,
-        mask: set[int | signal.Signals],
+        inheritance: Inheritance,
     ) -> None:
         """Starts the command, or raises OSError."""
-        environment = children.original_environment()
+        environment = original_environment()
         environment[WATCHER_VARIABLE.encode()] = str(os.getpid()).encode()
         environment.pop(LEDGER_VARIABLE.encode(), None)
         if ledger:
             environment[LEDGER_VARIABLE.encode()] = os.fsencode(ledger)
-        if obstacle := stack_obstacle():
-            reporter.warn(f"stacks will not be readable: {obstacle}")
         self._settings, self._reporter = settings, reporter
-        self._child = child = Child(command, environment, mask)
+        reserve.fill()
+        try:
+            child = Child(command, environment, inheritance)
+        except OSError as error:
+            if error.errno != errno.EAGAIN or not reserve.release():
+                raise
+            child = Child(command, environment, inheritance)
         # Bytes that are not UTF-8 have become surrogates, which JSON cannot hold.
         argv = tuple(procfs.decode(os.fsencode(word)) for word in command)
         variables = {procfs.decode(k): procfs.decode(v) for k, v in environment.items()}
         origin = describe_job(child.pid, argv, os.getpid(), variables)
-        children.let_go_of_standard_streams()
-        self._thread = _WatchingThread(child, origin, settings, reporter, ledger)
+        self._child, self._job_control = child, JobControl(child)
+        self._watching = Watching(child, origin, settings, reporter, ledger)
+        self._inheritance = inheritance
+        self._thread: threading.Thread | None = None
+        self._step_at = math.inf
         self._cancelled_at: float | None = None
         self._interrupted_at: float | None = None
+        self._interrupt: Received | None = None
+        self._missed_interrupt = False
         self._signal = 0
 
+    def _start_watching(self) -> None:
+        """If the process limit leaves no thread for it, the main thread takes the steps."""
+        if not self._start_thread():
+            with reserve.lent():
+                if not self._start_thread():
+                    self._step_at = time.monotonic() + FIRST_SAMPLE_SECONDS
+
+    def _start_thread(self) -> bool:
+        thread = threading.Thread(target=self._watching.run, name="watcher", daemon=True)
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+            self._thread = thread
+        return self._thread is not None
+
     def _cancel(self, number: int, *, job_has_it: bool) -> None:
-        self._cancelled_at, self._signal, thread = time.monotonic(), number, self._thread
+        self._cancelled_at, self._signal, watching = time.monotonic(), number, self._watching
         # A job that already has the signal is dying, and only what was seen before is evidence.
-        thread.evidence_seconds = 0 if job_has_it else EVIDENCE_SECONDS
-        thread.cancelled = f"the job was cancelled by {signal.Signals(number).name}"
-        thread.wake.set()
-        if not job_has_it:
-            thread.witnessed.wait(EVIDENCE_SECONDS + 0.3)
+        watching.evidence_seconds = 0 if job_has_it else EVIDENCE_SECONDS
+        watching.cancelled = f"the job was cancelled by {signal.Signals(number).name}"
+        watching.wake.set()
+        if self._thread is None:
+            watching.witness()
+        until = self._cancelled_at + (0 if job_has_it else EVIDENCE_SECONDS + 0.3)
+        while time.monotonic() < until and not watching.witnessed.wait(0.05):
+            self._child.reap()
 
     def _mind(self, seconds: float) -> None:
+        had_ended = self._child.code is not None
         if (received := self._child.wait(seconds)) is None:
             return
-        number, job_has_it, from_terminal = received
-        if number == signal.SIGINT and from_terminal:
+        number, cancels = received.number, self._child.is_cancelled_by(received.number)
+        self._job_control.note(received)
+        if number == signal.SIGINT:
+            self._interrupt = received
+            self._missed_interrupt |= had_ended and cancels and not self._watching.cancelled
+        if cancels and number == signal.SIGINT and received.from_terminal:
             # A shell or a debugger takes Ctrl-C and goes on. It cancels only a job that exits.
             self._interrupted_at = time.monotonic()
-        elif number in CANCELLING and self._cancelled_at is None:
-            self._cancel(number, job_has_it=job_has_it)
-        if not job_has_it:
-            self._child.forward(number)
+        elif cancels and self._cancelled_at is None:
+            self._cancel(number, job_has_it=received.job_has_it)
+        if not received.job_has_it:
+            is_job_control = received.to_group and number in (*STOPPING, signal.SIGCONT)
+            self._child.forward(number, to_group=is_job_control)
 
     def _clear_tree(self, grace: float, patience: float) -> list[Action]:
         """With a lineage of its own, so that it works even if watching has failed."""
         from hangwatch.act.ender import Ender
 
         try:
-            lineage = _lineage_of(self._child)
+            lineage = lineage_of(self._child)
         except HangwatchError as error:
             self._reporter.warn(f"only the command itself can be ended: {error}")
             self._child.forward(signal.SIGKILL)
             return []
-        actions = Ender(lineage, self._settings.keep, lineage.refresh).end(None, grace, patience)
+
+        def refresh() -> None:
+            self._child.reap()
+            lineage.refresh()
+
+        actions = Ender(lineage, self._settings.keep, refresh).end(None, grace, patience)
         for action in actions:
             if action.outcome in ("unkillable", "denied"):
                 self._reporter.warn(f"pid {action.pid} could not be killed")
@@ -153,13 +139,20 @@ class Supervisor:
     def _await_job(self) -> bool:
         """Whether the job had to be ended because it outstayed a cancellation."""
         while self._child.code is None:
-            if self._cancelled_at is None:
-                self._mind(60)
-            elif (left := self._cancelled_at + JOB_EXIT_SECONDS - time.monotonic()) > 0:
+            now = time.monotonic()
+            if self._cancelled_at is None and now >= self._step_at:
+                delay = self._watching.step()
+                self._step_at = math.inf if delay is None else time.monotonic() + delay
+                self._mind(0)
+            elif self._cancelled_at is None:
+                self._job_control.follow()
+                self._mind(min(60, self._step_at - now) if self._child.code is None else 0)
+            elif (left := self._cancelled_at + JOB_EXIT_SECONDS - now) > 0:
                 self._mind(left)
             else:
-                self._thread.cleared = tuple(self._clear_tree(grace=1.0, patience=1.0))
+                self._watching.cleared = tuple(self._clear_tree(grace=1.0, patience=1.0))
                 return True
+        self._mind(0)
         is_recent = (
             self._interrupted_at and time.monotonic() - self._interrupted_at < CLEARED_SECONDS
         )
@@ -167,27 +160,48 @@ class Supervisor:
             self._cancel(signal.SIGINT, job_has_it=True)
         return False
 
-    def run(self) -> int:
-        thread, child = self._thread, self._child
-        try:
-            thread.start()
-        except RuntimeError as error:
-            self._reporter.warn(f"watching failed, and the job goes on unwatched: {error}")
-        was_cleared = self._await_job()
-        thread.job_ended.set()
-        thread.wake.set()
+    def _finish_watching(self) -> None:
+        self._watching.job_ended.set()
+        self._watching.wake.set()
+        if self._thread is None:
+            self._watching.finish()
+            return
         limit = time.monotonic() + FINISH_SECONDS + self._settings.kill_grace
-        while thread.is_alive() and time.monotonic() < limit:
-            thread.join(0.05)
-            self._mind(0)
+        while not self._watching.is_done and time.monotonic() < limit:
+            self._mind(0.05)
             if self._cancelled_at is not None:
                 limit = min(limit, self._cancelled_at + CLEARED_SECONDS)
-        if self._cancelled_at is not None and not was_cleared and not child.has_left_nothing():
+
+    def run(self) -> int:
+        """The exit code."""
+        child = self._child
+        self._start_watching()
+        self._inheritance.let_go()
+        if obstacle := stack_obstacle():
+            self._reporter.warn(f"stacks will not be readable: {obstacle}")
+        was_cleared = self._await_job()
+        self._finish_watching()
+        self._mind(0)
+        cases = self._watching.watcher.cases if self._watching.watcher else None
+        must_be_gone = self._cancelled_at is not None or (cases and cases.ended_job)
+        if must_be_gone and not was_cleared and not child.has_left_nothing():
             self._clear_tree(grace=0.2, patience=0.3)
         child.close()
         if was_cleared or child.code is None:
             return 128 + self._signal
-        cases = thread.watcher.cases if thread.watcher else None
         if cases and (cases.ended_job or (cases.ended_part and child.code == 0)):
             return STALLED
         return child.code if child.code >= 0 else 128 - child.code
+
+    def must_die_of_interrupt(self, code: int) -> bool:
+        """Whether a script that waits for us would have stopped without us. `code` is `run`'s.
+
+        It would if SIGINT killed the job, or came when the job was over and only we were left.
+        """
+        self._mind(0)
+        if self._interrupt and not self._interrupt.to_group:
+            return False
+        was_killed = self._child.code == -signal.SIGINT and code == 128 + signal.SIGINT
+        if not (was_killed or self._missed_interrupt):
+            return False
+        return caller.is_shell() or bool(self._interrupt and caller.shares_our_group())
