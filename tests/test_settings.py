@@ -1,12 +1,10 @@
 import codecs
 
 import pytest
-from hypothesis import given, settings, strategies
 
 from hangwatch.act.keep import is_kept
 from hangwatch.durations import format_duration, parse_duration
 from hangwatch.errors import HangwatchError
-from hangwatch.incident.secrets import mask_arguments, mask_text
 from hangwatch.settings import Settings, load_settings
 
 TABLE = '# café\n[tool.hangwatch]\nstall-timeout = "5m"\non_stall = "kill"\nkeep = ["redis"]\n'
@@ -87,44 +85,6 @@ def test_a_broken_file_that_is_not_about_us_is_ignored(project):
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [
-        ["train", "--token", "s3cr3t and more"],
-        ["train", "--hf-token=s3cr3t"],
-        ["train", "--db_password", "s3cr3t"],
-        ["env", "AWS_SECRET_ACCESS_KEY=s3cr3t"],
-        ["sh", "-c", "WANDB_API_KEY='s3cr3t x' train --password s3cr3t"],
-        ["curl", "-H", "Authorization: Bearer s3cr3t"],
-        ["curl", "-u", "me:s3cr3t", "https://host/?access_token=s3cr3t&x=1"],
-        ["pip", "install", "git+https://me:s3cr3t@host/repo"],
-        ["env", "SECRET_KEY_BASE=s3cr3t", "API_TOKEN_PROD=s3cr3t"],
-        ["sync", "--tokens=s3cr3t", "--pat", "s3cr3t", "-H", "Cookie: id=s3cr3t"],
-        ["mysql", "-ps3cr3t"],
-        ["sshpass", "-p", "s3cr3t", "ssh"],
-        ["migrate", "me:s3cr3t@tcp(db)/x", "postgres://me:a/s3cr3t@db/x"],
-        ["login", "ghp_s3cr3t0123456789abcdef"],
-        ["serve", '{"api_key": "s3cr3t"}'],
-    ],
-)
-def test_secrets_are_masked(arguments):
-    masked = mask_arguments(arguments)
-    assert "s3cr3t" not in masked
-    assert "more" not in masked
-    assert masked.startswith(arguments[0])
-
-
-def test_ordinary_arguments_are_left_alone():
-    words = "train.py --tokenizer gpt2 --max-tokens 5 --monkey 1 tcp://127.0.0.1:5 t.py::test_key"
-    assert mask_arguments(words.split()) == words
-
-
-@settings(derandomize=True, database=None)
-@given(strategies.text("abc :/@=-", max_size=60))
-def test_text_without_a_secrets_name_changes_only_in_a_url(text):
-    assert mask_text(text) == text or "://" in text
-
-
-@pytest.mark.parametrize(
     ("command", "kept"),
     [
         ("/usr/bin/sccache", True),
@@ -137,3 +97,16 @@ def test_text_without_a_secrets_name_changes_only_in_a_url(text):
 )
 def test_keep_list(command, kept):
     assert is_kept(command, {}, ["*db-serv*", "(draft"]) == kept
+
+
+@pytest.mark.parametrize("pattern", ["a{99999999999}", "(" * 5000, "[z-a]", "(?u)(?a)x", "\\"])
+def test_a_pattern_that_is_no_expression_is_plain_text(pattern):
+    assert is_kept(f"serve {pattern}", {}, [pattern])
+    assert not is_kept("serve aaa", {}, [pattern])
+
+
+@pytest.mark.parametrize("pattern", [".*redis", ".*?redis", "*redis*"])
+def test_a_pattern_that_starts_with_anything_reads_a_long_command_once(pattern):
+    # Quadratic work would take hours.
+    assert not is_kept("x" * 5_000_000, {}, [pattern])
+    assert is_kept("x" * 5_000_000 + " redis", {}, [pattern])

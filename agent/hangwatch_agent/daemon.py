@@ -13,7 +13,6 @@ import msgspec
 from hangwatch.errors import HangwatchError
 from hangwatch.node.census import Census
 from hangwatch.node.control import Recollection, Status, epoch, socket_name
-from hangwatch.node.finder import Finder
 from hangwatch.node.model import Node, Roster
 from hangwatch.node.patience import Patience
 from hangwatch.observe.access import require_own_proc, stack_obstacle
@@ -58,7 +57,7 @@ class Daemon:
         self._census, self._patience = Census(table, patience), patience
         self._fuse = Fuse(config.max_kills_per_minute, state.kills)
         self._jobs = Jobs(state.roster, table, patience, reporter, self._fuse)
-        self._orphans = Orphans(state.orphans, Finder(patience), table, reporter, self._fuse)
+        self._orphans = Orphans(state.orphans, patience, table, reporter, self._fuse)
         self._housekeeper = Housekeeper(places.state, config, reporter)
         self._epoch = epoch()
         self._review_at = self._save_at = 0.0
@@ -101,7 +100,12 @@ class Daemon:
             self._saved, self._save_at = essentials, time.monotonic() + SAVE_SECONDS
             orphans, kills = tuple(sightings.values()), self._fuse.spent
             self._housekeeper.save(
-                State(epoch=self._epoch, roster=roster, orphans=orphans, kills=kills)
+                State(
+                    epoch=self._epoch,
+                    roster=self._jobs.masked_roster(),
+                    orphans=orphans,
+                    kills=kills,
+                )
             )
 
     def _reload(self, load: Callable[[], Config]) -> None:

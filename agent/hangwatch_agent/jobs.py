@@ -5,16 +5,19 @@ import syslog
 import time
 from collections import defaultdict
 
-import msgspec
+from msgspec.structs import replace
 
+from hangwatch.incident.sealing import seal
+from hangwatch.masking.secrets import MASK, join_arguments
 from hangwatch.node import proof
 from hangwatch.node.control import JobStatus
 from hangwatch.node.finder import Finding
 from hangwatch.node.model import Identity, JobRecord, Membership, Node, Resident, Roster
 from hangwatch.node.patience import Patience
 from hangwatch.observe import procfs
-from hangwatch.observe.origin import read_origin
+from hangwatch.observe.origin import Origin, read_origin
 from hangwatch.observe.table import ProcessTable
+from hangwatch.observe.variables import secrets_of
 from hangwatch_agent.config import Config, Policy
 from hangwatch_agent.discovery import Found, belongs_to_group, covering_watcher, find_jobs
 from hangwatch_agent.fuse import Fuse
@@ -23,6 +26,15 @@ from hangwatch_agent.watching import JobWatch
 
 # Each takes a thread, and no user may take them all.
 MAX_JOBS_PER_USER = 256
+
+
+def _read(root: Resident) -> tuple[Origin, Resident]:
+    """The job's origin, and its first process as it may be written down."""
+    secrets = secrets_of(root.pid)
+    command = secrets.mask(join_arguments(root.argv))
+    argv = root.argv if command == " ".join(root.argv) else (command,)
+    masked = replace(root, argv=argv, variables=seal(root.variables, secrets))
+    return read_origin(root.pid), masked
 
 
 class Jobs:
@@ -40,6 +52,7 @@ class Jobs:
         self.settled: set[int] = set()
         self._table, self._patience, self._reporter, self._fuse = table, patience, reporter, fuse
         self._watches: dict[str, JobWatch] = {}
+        self._masked_roots: dict[str, Resident] = {}
         self._stopping: dict[str, JobWatch] = {}
         self._live: dict[str, tuple[JobRecord, Policy]] = {}
 
@@ -50,6 +63,11 @@ class Jobs:
     def remember(self, node: Node, config: Config) -> None:
         """Forget what has gone, and let new processes inherit their parent's job."""
         members, jobs = self.roster.members, self.roster.jobs
+        for key in jobs.keys() - self._masked_roots.keys():
+            # It has come from the state file, and rules must see the real command line.
+            root = self._masked_roots[key] = jobs[key].root
+            if (live := node.find(root.identity)) and live.argv and MASK in root.command:
+                jobs[key] = replace(jobs[key], root=replace(root, argv=live.argv))
         for key, watch in (self._stopping | self._watches).items():
             for pid, start in watch.seen:
                 members.setdefault(pid, Membership(start, key))
@@ -66,13 +84,20 @@ class Jobs:
                     pending.append(child)
         for key in jobs.keys() - {member.job for member in members.values()}:
             del jobs[key]
+            self._masked_roots.pop(key, None)
+
+    def masked_roster(self) -> Roster:
+        """For the state file, which may lie among the incidents."""
+        jobs = {
+            key: replace(job, root=self._masked_roots.get(key, job.root))
+            for key, job in self.roster.jobs.items()
+        }
+        return Roster(jobs, self.roster.members)
 
     def _enrol(self, node: Node, key: str, root: Resident) -> None:
         for process in node.subtree([root]).values():
             if (inner := node.job(process)) and inner.root.identity == process.identity:
-                self.roster.jobs[node.job_key(process) or ""] = msgspec.structs.replace(
-                    inner, owners=()
-                )
+                self.roster.jobs[node.job_key(process) or ""] = replace(inner, owners=())
             self.roster.members[process.pid] = Membership(process.start, key)
 
     def _add(self, node: Node, found: Found) -> None:
@@ -80,12 +105,12 @@ class Jobs:
         for key, job in jobs.items():
             if belongs_to_group(node, found, job):
                 owners = (*filter(node.find, job.owners), root.identity)
-                jobs[key] = msgspec.structs.replace(job, owners=owners)
+                jobs[key] = replace(job, owners=owners)
                 self._enrol(node, key, root)
                 return
-        read = functools.partial(read_origin, root.pid)
-        if origin := self._patience.call(("origin", root.identity), read):
+        if read := self._patience.call(("origin", root.identity), functools.partial(_read, root)):
             self._enrol(node, key := f"{root.pid}-{root.start}", root)
+            origin, self._masked_roots[key] = read
             jobs[key] = JobRecord(
                 kind=found.kind, root=root, owners=(root.identity,), origin=origin
             )
@@ -110,7 +135,7 @@ class Jobs:
             processes[member.job].append(Identity(pid, member.start))
         for key in [key for key, job in jobs.items() if node.is_live(job)]:
             cover = covering_watcher(node, jobs[key], watchers)
-            jobs[key] = msgspec.structs.replace(jobs[key], watcher=cover and cover.identity)
+            jobs[key] = replace(jobs[key], watcher=cover and cover.identity)
             live[key] = jobs[key], config.policy_for(jobs[key].root)
         self._live = live
         self.settled = {pid for key in live for pid, _ in processes[key]}
@@ -148,7 +173,7 @@ class Jobs:
                 age_seconds=round(procfs.age_seconds(job.root.start), 1),
                 stall_timeout=policy.settings.stall_timeout,
                 covered_by=job.watcher.pid if job.watcher else None,
-                units=watch.units if (watch := self._watches.get(key)) else (),
+                units=seal(watch.units, watch.secrets) if (watch := self._watches.get(key)) else (),
             )
             for key, (job, policy) in self._live.items()
             if policy.watch

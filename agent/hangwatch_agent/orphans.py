@@ -10,15 +10,18 @@ from typing import Literal
 
 import msgspec
 
-from hangwatch.incident.secrets import mask_arguments
+from hangwatch.masking.secrets import join_arguments
 from hangwatch.node import proof
 from hangwatch.node.control import OrphanStatus
 from hangwatch.node.finder import Finder, Finding
 from hangwatch.node.model import Identity, Node, Resident
+from hangwatch.node.patience import Patience
 from hangwatch.node.proof import Orphan
 from hangwatch.node.reaper import Batch, reap
 from hangwatch.node.rules import is_spared, spared_since
+from hangwatch.observe import procfs
 from hangwatch.observe.table import ProcessTable
+from hangwatch.observe.variables import secrets_of
 from hangwatch.text import shorten
 from hangwatch_agent.archive import Entry
 from hangwatch_agent.config import Config, Policy
@@ -47,6 +50,13 @@ def _policy(node: Node, config: Config, process: Resident) -> Policy:
     return config.policy_for(job.root if job else process)
 
 
+def _shown_command(process: Resident) -> str:
+    """Only the process itself can say what its secrets are, so it is asked first."""
+    secrets = secrets_of(process.pid)
+    is_there = bool(procfs.argv(process.pid)) and procfs.is_running(*process.identity)
+    return shorten(secrets.mask(join_arguments(process.argv)), 200) if is_there else process.name
+
+
 def _wanted_fate(policy: Policy) -> Fate:
     if policy.settings.on_orphan == "report":
         return "report"
@@ -57,14 +67,15 @@ class Orphans:
     def __init__(
         self,
         sightings: Iterable[Sighting],
-        finder: Finder,
+        patience: Patience,
         table: ProcessTable,
         reporter: AgentReporter,
         fuse: Fuse,
     ) -> None:
         # After a restart, only the incident files say what has really been done.
         self.sightings = {s.process: msgspec.structs.replace(s, fate=None) for s in sightings}
-        self._finder, self._table, self._reporter, self._fuse = finder, table, reporter, fuse
+        self._patience, self._finder = patience, Finder(patience)
+        self._table, self._reporter, self._fuse = table, reporter, fuse
         self._current: list[tuple[Resident, Sighting]] = []
         self._leftovers: dict[Identity, float | None] = {}
         self._reapers: list[threading.Thread] = []
@@ -199,7 +210,9 @@ class Orphans:
             if since and now - since > _policy(node, config, process).settings.orphan_grace:
                 since, listed = None, listed + 1
                 if listed <= _MAX_LISTED and (job := node.job(process)):
-                    what = f"pid {process.pid} ({shorten(mask_arguments(process.argv), 200)})"
+                    read = functools.partial(_shown_command, process)
+                    command = self._patience.call(("command", process.identity), read)
+                    what = f"pid {process.pid} ({command or process.name})"
                     self._reporter.log(
                         f"job {job.root.pid} has left {what} running", syslog.LOG_NOTICE
                     )
@@ -211,7 +224,7 @@ class Orphans:
             OrphanStatus(
                 pid=process.pid,
                 uid=process.uid,
-                command=shorten(mask_arguments(process.argv), 200),
+                command=_shown_command(process),
                 reason=sighting.reason,
                 orphaned_seconds=round(max(time.monotonic() - sighting.since, 0), 1),
             )

@@ -1,10 +1,12 @@
 """The agent's folders: those it is given, else the system's, else the user's own."""
 
 import os
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hangwatch import trust
 from hangwatch.errors import HangwatchError
 from hangwatch.node.control import runtime_dirs
 from hangwatch_agent.config import Config
@@ -19,11 +21,15 @@ class Places(NamedTuple):
 
 
 def _make(folder: Path, mode: int, *, was_chosen: bool) -> None:
-    if not folder.is_dir():
-        if not folder.parent.is_dir():
-            _make(folder.parent, mode | 0o111, was_chosen=True)
-        folder.mkdir(exist_ok=True)
-        folder.chmod(mode)
+    is_new = not folder.is_dir()
+    if is_new and not folder.parent.is_dir():
+        _make(folder.parent, mode | 0o111, was_chosen=True)
+    with trust.reached(folder, create=True) as handle:
+        status = os.fstat(handle)
+        if not stat.S_ISDIR(status.st_mode):
+            raise NotADirectoryError(0, "it is not a folder")
+        if is_new and status.st_uid == os.geteuid():
+            os.chmod(f"/proc/self/fd/{handle}", mode)
     # A name in /tmp may have been taken by somebody else.
     if not was_chosen and folder.lstat().st_uid != os.geteuid():
         raise PermissionError(0, "it belongs to another user")
@@ -49,6 +55,9 @@ def prepare_places(config: Config) -> Places:
 
     given = config.runtime_dir or from_systemd("RUNTIME_DIRECTORY")
     runtime = _first_usable("runtime directory", given, runtime_dirs(), 0o755)
+    # Whoever can replace the socket can pose as the agent.
+    if reason := trust.distrust(runtime.stat()):
+        raise HangwatchError(f"cannot use the runtime directory {runtime}: {reason}")
     incidents = None
     if chosen := config.given.get("incident_dir"):
         incidents = _first_usable("incident directory", chosen, [], 0o700)

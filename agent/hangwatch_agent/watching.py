@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from hangwatch.judge.judge import Assessment
+from hangwatch.masking.secrets import Secrets
 from hangwatch.node.control import ProcessStatus, UnitStatus
 from hangwatch.node.model import Identity, JobRecord
 from hangwatch.observe import procfs
@@ -59,6 +60,7 @@ class JobWatch:
         self.known: Sequence[Identity] = job.owners
         self.seen: Sequence[Identity] = ()
         self.units: tuple[UnitStatus, ...] = ()
+        self.secrets = Secrets()
         self._job, self._table, self._reporter, self._fuse = job, table, reporter, fuse
         self._stop = threading.Event()
         self.thread = threading.Thread(target=self._run, name=f"job {job.root.pid}", daemon=True)
@@ -95,6 +97,7 @@ class JobWatch:
         self._adopt(lineage, self.known)
         delay = watcher.step()
         self.seen = [Identity(pid, member.stat.start) for pid, member in lineage.members.items()]
+        self.secrets = watcher.observer.secrets
         self.units = _units(watcher.assessment) if watcher.assessment else ()
         return delay
 
@@ -128,4 +131,5 @@ class JobWatch:
             self._reporter.release(self._job.origin.job.pid)
 
     def _complain(self, error: Exception) -> None:
-        self._reporter.error(f"watching job {self._job.root.pid} failed: {error!r}")
+        reason = self.secrets.mask(repr(error))
+        self._reporter.error(f"watching job {self._job.root.pid} failed: {reason}")

@@ -1,21 +1,19 @@
 """The options, and how flags, variables and the TOML file combine into them."""
 
-import codecs
+import contextlib
 import difflib
 import os
-import re
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from hangwatch import trust
+from hangwatch.config_file import read_config
 from hangwatch.durations import parse_duration
 from hangwatch.errors import HangwatchError
-from hangwatch.text import shorten
-
-MAX_FILE_BYTES = 1 << 20
+from hangwatch.text import printable
 
 OnStall = Literal["report", "auto", "kill"]
 
@@ -181,61 +179,60 @@ def from_table(
     return values
 
 
-def _read_text(path: Path) -> str:
-    """A configuration file as editors save it: with or without a BOM, UTF-8 or UTF-16."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise HangwatchError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise HangwatchError(f"{path} is larger than the limit of 1 MiB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _for_own_job(values: dict[str, object]) -> dict[str, object]:
+    """The options that reach nothing but the job and its folder."""
+    folder = Path(str(values.get("incident_dir", "")))
+    is_inside = not folder.is_absolute() and ".." not in folder.parts
+    outward = {"publish", "hub", "keys", *([] if is_inside else ["incident_dir"])}
+    return {name: value for name, value in values.items() if name not in outward}
 
 
-def _parse_toml(text: str, path: Path) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        return dict(tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        # The line shows the key, and any character that only looks like a space or a quote.
-        at = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
-        quoted = f": {shorten(ascii(line.strip(' ')), 100)}" if at or "at end" in str(error) else ""
-        raise HangwatchError(f"{path} is not valid TOML: {error}{quoted}") from None
+def _warn_of_distrust(path: Path, what: str, reason: str) -> None:
+    warning = f"ignoring {what} in {path}: {reason}, and hangwatch is privileged; pass flags"
+    with contextlib.suppress(OSError):
+        os.write(2, f"hangwatch: warning: {printable(warning)}\n".encode())
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    return _parse_toml(_read_text(path), path)
+def from_pyproject(start: Path, *, runs_the_checkout: bool = False) -> dict[str, object]:
+    """Options from the nearest pyproject.toml at or above `start` that has our table.
 
-
-def from_pyproject(start: Path) -> dict[str, object]:
-    """Options from the nearest pyproject.toml at or above `start` that has our table."""
+    With `runs_the_checkout`, the owner of `start` already decides what the job does, as in a
+    container whose root works in the host's checkout. Their file may then say how it is watched.
+    """
     for folder in (start, *start.parents):
         path = folder / "pyproject.toml"
-        # A broken file that never mentions us is the job's own business.
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             continue
-        if "hangwatch" not in (text := _read_text(path)):
+        try:
+            file = read_config(path)
+        except HangwatchError as error:
+            if not (reason := trust.distrust(path.lstat()) or trust.distrust(folder.stat())):
+                raise
+            _warn_of_distrust(path, "what is", f"{reason} ({error})")
             continue
-        tools = _parse_toml(text, path).get("tool")
+        # A broken file that never mentions us is the job's own business.
+        if "hangwatch" not in file.text:
+            continue
+        if file.distrust and not (runs_the_checkout and file.owner == start.stat().st_uid):
+            _warn_of_distrust(path, "what is", file.distrust)
+            continue
+        tools = file.parse().get("tool")
         table = tools.get("hangwatch") if isinstance(tools, dict) else None
-        if isinstance(table, dict):
-            return from_table(table, f"{path} [tool.hangwatch]")
-        if table is not None:
+        if table is None:
+            continue
+        if not isinstance(table, dict):
             raise HangwatchError(f"{path}: tool.hangwatch must be a table")
+        values = from_table(table, f"{path} [tool.hangwatch]")
+        obeyed = _for_own_job(values) if file.distrust else values
+        if file.distrust and (ignored := sorted(values.keys() - obeyed.keys())):
+            _warn_of_distrust(path, ", ".join(ignored).replace("_", "-"), file.distrust)
+        return obeyed
     return {}
 
 
-def load_settings(flags: Mapping[str, object], defaults: Settings) -> Settings:
+def load_settings(
+    flags: Mapping[str, object], defaults: Settings, *, runs_the_checkout: bool = False
+) -> Settings:
     """Flags beat variables, which beat pyproject.toml, which beats `defaults`."""
-    values = from_pyproject(Path.cwd()) | from_invocation(flags)
-    return msgspec.structs.replace(defaults, **values)
+    values = from_pyproject(Path.cwd(), runs_the_checkout=runs_the_checkout)
+    return msgspec.structs.replace(defaults, **values | from_invocation(flags))

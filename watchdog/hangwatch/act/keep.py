@@ -4,6 +4,8 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 
+from hangwatch.patterns import is_found
+
 # These outlive a build on purpose, and the next job needs them.
 BUILD_DAEMONS = re.compile(
     r"^(?:\S*/)?(?:sccache|sccache-dist|distccd|iceccd|buildkitd|dockerd|containerd\S*|watchman"
@@ -17,13 +19,9 @@ BUILD_DAEMONS = re.compile(
 
 
 def _matches(pattern: str, command: str) -> bool:
-    """As a regular expression or as a glob: keeping too much is the safer mistake."""
-    if pattern in command or fnmatch.fnmatchcase(command, pattern):
-        return True
-    try:
-        return re.search(pattern, command) is not None
-    except re.error:
-        return False
+    """As text, a glob or a regular expression: keeping too much is the safer mistake."""
+    expressions = (rf"\A{fnmatch.translate(pattern)}", pattern)
+    return pattern in command or any(is_found(each, command) for each in expressions)
 
 
 def is_kept(command: str, variables: Mapping[str, str], patterns: Sequence[str]) -> bool:

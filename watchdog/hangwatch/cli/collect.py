@@ -7,9 +7,13 @@ from pathlib import Path
 import click
 import msgspec
 
+from hangwatch import trust
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
+from hangwatch.incident.audience import file_mode
 from hangwatch.incident.reading import decode_incident
+from hangwatch.incident.sealing import seal
+from hangwatch.masking.secrets import Secrets
 from hangwatch.node import control
 from hangwatch.node.options import runtime_dir_flag
 from hangwatch.observe.origin import ci_job
@@ -26,16 +30,18 @@ def command(folder: Path, everything: bool, runtime_dir: str | None) -> int:
     Outside a CI job, that is all of your incidents; for root, everybody's.
     """
     store.check_writable(folder)
-    ci = None if everything else ci_job(os.environ)
+    # Masked as it is in the incidents.
+    ci = None if everything else seal(ci_job(os.environ), Secrets(os.environ))
     count = 0
     for line in control.ask(control.Question(ask="incidents", ci=ci), runtime_dir):
         incident = decode_incident(line)
         if not re.fullmatch(r"\w[\w.-]*", incident.id):
             raise HangwatchError(f"the agent sent an incident with the id {incident.id!r}")
         data = msgspec.json.format(line, indent=1) + b"\n"
-        store.write_atomically(folder / f"{incident.id}.json", data)
+        store.write_atomically(folder / f"{incident.id}.json", data, file_mode(incident))
         count += 1
-    folder.mkdir(parents=True, exist_ok=True)
+    with trust.reached(folder, create=True):
+        pass
     whose = f" of {ci.system} job {ci.id}" if ci else ""
     click.echo(inert(f"collected {count} incident{'s' * (count != 1)}{whose} into {folder}"))
     return 0

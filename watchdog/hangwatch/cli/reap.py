@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import msgspec
 
+from hangwatch import trust
 from hangwatch.cli.options import setting_flags
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
@@ -112,6 +113,8 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     scope, dry_run = scope_from(own), bool(own.get("dry_run"))
     settings = msgspec.structs.replace(load_settings(flags, Settings()), hub=None)
     require_own_proc()
+    if trust.is_privileged():
+        os.umask(0o077)  # The folder is often a job's, and the orphans may be anybody's.
     known = _ask_agent(runtime_dir)
     table = ProcessTable()
     with (

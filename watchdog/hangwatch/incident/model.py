@@ -69,7 +69,8 @@ class Process(Record, frozen=True, kw_only=True):
     """A process of the unit, or one that the unit waits for.
 
     `exit_code` is negative for a signal. `unreadable` says why there is no stack. `host` is set
-    for a process on another machine, and `outside` for one that is not the job's.
+    for a process on another machine, and `outside` for one that is not the job's. Of one that the
+    job's user may not read, little but the pid is given.
     """
 
     pid: int
@@ -93,6 +94,7 @@ class Process(Record, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     ports: tuple[int, ...] = ()
     orphan_reason: str | None = None
+    uid: int | None = None
 
 
 class Culprit(Record, frozen=True, kw_only=True):

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from hangwatch import trust
 from hangwatch.errors import HangwatchError
+from hangwatch.incident.audience import file_mode
 from hangwatch.incident.model import Incident
 
 
@@ -51,32 +53,38 @@ def check_writable(folder: Path) -> None:
     is_virtual = os.statvfs(existing).f_blocks == 0 and existing.parts[1:2] in (("proc",), ("sys",))
     if is_virtual or not os.access(existing, os.W_OK | os.X_OK, effective_ids=True):
         raise HangwatchError(f"cannot write incidents to {folder}: {existing} is not writable")
+    try:
+        with trust.reached(existing):
+            pass
+    except OSError as error:
+        raise HangwatchError(f"cannot write incidents to {folder}: {error.strerror}") from None
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
     """Readers see the old file or the new one, also after a crash or a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.tmp")
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        raise
-    # Some network file systems cannot sync a folder; the file is in place all the same.
-    with contextlib.suppress(OSError):
-        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    temporary = f".{path.stem}.{os.urandom(4).hex()}.tmp"
+    with trust.reached(path.parent, create=True) as folder:
         try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+            with open(fd, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(fd)
+            os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary, dir_fd=folder)
+            raise
+        # Some network file systems cannot sync a folder; the file is in place all the same.
+        with contextlib.suppress(OSError):
+            fd = os.open(".", os.O_RDONLY, dir_fd=folder)
+            try:
+                os.fsync(fd)
+            finally:
+                os.close(fd)
 
 
 def save(folder: Path, incident: Incident) -> Path:
     path = folder / f"{incident.id}.json"
-    write_atomically(path, encode(incident))
+    write_atomically(path, encode(incident), file_mode(incident))
     return path

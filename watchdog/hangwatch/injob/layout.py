@@ -42,9 +42,10 @@ MAX_SECTIONS = 64
 
 def clip(text: str, limit: int) -> str:
     """Any text as a field. Clipping it again changes nothing."""
-    if text.isprintable():
-        return text[:limit]
-    return text[:limit].replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()[:limit]
+    if not text.isprintable():
+        text = text[: limit + 1].replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()
+    # The mark tells the watcher that the start of a secret may stand before it.
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def verdict_slot(number: int) -> int:

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
-import stat
+import sys
 import time
 from json.encoder import encode_basestring_ascii as quote
+from pathlib import Path
 
+from hangwatch import trust
 from hangwatch.injob import layout
 from hangwatch.injob.outlet import Descriptor, outlet
+from hangwatch.masking.secrets import Secrets
 
 MAX_MEMORY_BYTES = 1 << 20
 
@@ -16,14 +19,8 @@ _MICRO = 1_000_000
 _START = b'{"v":1,"event":"start","time":%d.%06d,%b,"test":%b}\n'
 _END = b'{"v":1,"event":"end","time":%d.%06d,%b,"test":%b,"outcome":%b,"duration":%d.%06d}\n'
 
-
-def _open_file(path: str) -> int:
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise OSError(f"{path} is not a regular file")
-    return fd
+# A test module may take a secret out of the environment as it reads it.
+_environment_at_import = dict(os.environ)
 
 
 class Ledger:
@@ -35,6 +32,9 @@ class Ledger:
         self._who = f'"worker":{quote(worker)},"pid":{pid}'.encode()
         # Held here, where tests that fake the time do not reach.
         self._now = time.time_ns
+        # The ledger is published with the incidents. Test ids are made before the first test runs.
+        self._secrets = Secrets(_environment_at_import | os.environ)
+        self._secrets.learn_arguments(sys.argv)
         self._test = b""
         self._started = 0
         self._output: Descriptor | None = None
@@ -42,7 +42,8 @@ class Ledger:
         self._open()
 
     def start(self, test: str) -> None:
-        self._test = quote(test).encode()
+        name, bracket, parameters = test.partition("[")
+        self._test = quote(f"{name}[{self._secrets.mask(parameters)}" if bracket else name).encode()
         self._started = now = self._now() // 1000
         self._append(_START % (now // _MICRO, now % _MICRO, self._who, self._test))
 
@@ -64,7 +65,7 @@ class Ledger:
     def _open(self) -> None:
         if self._path and self._memory_bytes is None:
             with contextlib.suppress(OSError, ValueError):
-                self._use(_open_file(self._path))
+                self._use(trust.open_to_append(Path(self._path), 0o666))
 
     def _use(self, fd: int) -> None:
         if self._output and self._output.is_ours():

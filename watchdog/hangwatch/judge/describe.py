@@ -5,34 +5,24 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from hangwatch.incident.model import Culprit, Frame, Incident, Process, StackGroup, Thread, WaitEdge
-from hangwatch.incident.secrets import mask_arguments, mask_text
+from hangwatch.incident.model import Culprit, Incident, Process, StackGroup, Thread, WaitEdge
 from hangwatch.judge import summary
 from hangwatch.judge.advice import ADVICE
 from hangwatch.judge.rank_waits import Target
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.verdict import Verdict
-from hangwatch.text import shorten
+from hangwatch.masking.secrets import join_arguments
 
 MAX_PROCESSES = 256
 MAX_THREADS = 64
 MAX_FRAMES = 20_000
 MAX_EDGES = 2048
-MAX_COMMAND = 1000
 _FEW_FRAMES = 12
 _STATES = {
     "R": "running", "S": "sleeping", "D": "uninterruptible", "T": "stopped", "t": "traced",
     "Z": "zombie with live threads",
 }  # fmt: skip
-
-
-def command_of(process: ProcessHistory) -> str:
-    return shorten(mask_arguments(process.sample.argv) or process.sample.name, MAX_COMMAND)
-
-
-def _masked(frame: Frame) -> Frame:
-    return msgspec.structs.replace(frame, source=mask_text(frame.source)) if frame.source else frame
 
 
 def _thread(
@@ -42,7 +32,7 @@ def _thread(
     wait = scene.thread_wait(process, thread)
     return Thread(
         name=thread.name,
-        frames=tuple(map(_masked, frames[:limit])),
+        frames=frames[:limit],
         tid=thread.sample.tid,
         wait=wait.what if wait else None,
     )
@@ -62,6 +52,14 @@ def describe_process(
     frame_limit: int | None = None,
     active_at: float | None = None,
 ) -> Process:
+    if process.is_private:
+        return Process(
+            pid=process.pid,
+            ppid=0 if process.sample.outside else process.sample.ppid,
+            role="helper",
+            unreadable="the job's user may not read it",
+            outside=process.sample.outside,
+        )
     claim, group = scene.claims.get(process.pid), scene.group_of.get(process.pid)
     shown = [
         *filter(None, [process.main]),
@@ -73,7 +71,7 @@ def describe_process(
         role=scene.role(process),
         rank=claim.rank if claim else None,
         threads=tuple(_thread(scene, process, t, frame_limit) for t in shown[:MAX_THREADS]),
-        command=command_of(process),
+        command=join_arguments(process.sample.argv) or process.sample.name,
         state=_STATES.get(process.sample.state, process.sample.state)
         if process.alive
         else "exited",
@@ -85,13 +83,12 @@ def describe_process(
         if active_at is None
         else round(scene.now - max(active_at, process.first_seen), 1),
         exit_code=process.exit.code if process.exit else None,
-        last_error=mask_text(process.exit.last_error)
-        if process.exit and process.exit.last_error
-        else None,
+        last_error=process.exit.last_error if process.exit else None,
         unreadable=_unreadable(process),
         outside=process.sample.outside,
         memory_bytes=process.sample.memory_bytes if process.alive else None,
         gpus=process.sample.gpus if process.alive else (),
+        uid=process.sample.uid,
     )
 
 
@@ -131,7 +128,7 @@ def describe_processes(
 def stack_groups(scene: Scene, processes: Iterable[ProcessHistory]) -> tuple[StackGroup, ...]:
     alike = defaultdict(list)
     for process in processes:
-        if process.main and process.main.frames:
+        if process.main and process.main.frames and not process.is_private:
             alike[process.main.shape].append(process.pid)
     return tuple(
         StackGroup(label=summary.names(scene, map(Target, pids)), pids=tuple(pids))
@@ -146,7 +143,7 @@ def _culprit(verdict: Verdict, target: Target) -> Culprit:
     candidates = filter(None, (node.thread, node.process.main))
     frame = next(filter(None, (thread.user_frame for thread in candidates)), None)
     rank = verdict.graph.scene.rank(node.process)
-    return Culprit(pid=target.pid, rank=rank, frame=frame and _masked(frame))
+    return Culprit(pid=target.pid, rank=rank, frame=frame)
 
 
 def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
@@ -171,13 +168,13 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
     return msgspec.structs.replace(
         blank,
         cause=verdict.cause,
-        summary=mask_text(summary.summarise(verdict)),
+        summary=summary.summarise(verdict),
         test=graph.unit.test
         or (next(filter(None, tests), None) if graph.unit.kind == "group" else None),
         culprits=tuple(_culprit(verdict, target) for target in verdict.culprits[:MAX_EDGES]),
         confidence=verdict.confidence,
         quiet_seconds=round(verdict.quiet, 1),
-        evidence=tuple(map(mask_text, summary.evidence(verdict))),
+        evidence=tuple(summary.evidence(verdict)),
         advice=ADVICE[verdict.cause],
         waits=tuple(edges[:MAX_EDGES]),
         stack_groups=stack_groups(scene, involved.values()),

@@ -114,6 +114,11 @@ class ProcessHistory:
         return self.exit is None
 
     @property
+    def is_private(self) -> bool:
+        """Whether nothing may be said of it to the job's user."""
+        return self.sample.unseen == "private"
+
+    @property
     def command(self) -> str:
         return " ".join(self.sample.argv) or self.sample.name
 

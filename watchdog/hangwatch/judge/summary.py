@@ -25,11 +25,20 @@ _ROLE_NAMES = {
 
 
 def _short_command(process: ProcessHistory) -> str:
-    words = process.command.split()
-    if "-c" in words[:4] or not words:
+    """The program and what it runs. No flag's value is taken, and only a script loses its folder:
+    apart from its flag, or from its start, a secret could no longer be told."""
+    argv = process.sample.argv
+    if process.is_private:
+        return "another user's"
+    if "-c" in argv[:4] or not argv:
         return process.sample.name
-    words = [word for word in words if not word.startswith("-")] or words
-    return shorten(" ".join(map(os.path.basename, words[:2])), 40)
+    words = [argv[0] if " " in argv[0] else os.path.basename(argv[0])]
+    for position, word in enumerate(argv[1:8], start=1):
+        if word.endswith((".py", ".sh", ".js")):
+            words.append(os.path.basename(word))
+        elif (position == 1 or argv[position - 1] == "-m") and not word.startswith("-"):
+            words.append(word)
+    return shorten(" ".join(words[:2]), 40)
 
 
 def name(scene: Scene, process: ProcessHistory) -> str:
@@ -115,6 +124,8 @@ def _death(process: ProcessHistory) -> str:
 def _state(graph: Graph, node: Node) -> str:
     if not node.process.alive:
         return _death(node.process)
+    if node.process.is_private:
+        return "may not be read by this job's user"
     if node.wait is None:
         return f"is running{_location(node.thread)}"
     if node.wait.kind is Kind.IDLE:

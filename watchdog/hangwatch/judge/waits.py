@@ -14,7 +14,7 @@ from hangwatch.observe.model import Blocked, Probe
 
 # A timeout this short is one turn of a loop, whose own deadline cannot be read.
 POLLING_SECONDS = 1.0
-_LOCK_NAME = re.compile(r"(?i)(?<![bc])lock(?!ed)[^/]*$|\.lck$|\.pid$")
+_LOCK_NAME = re.compile(r"(?i)(?<![bc])lock(?!ed)|\.lck$|\.pid$")
 _NOT_POLLED = re.compile(r"^/(?:etc|proc|sys|lib|usr/share)/|/lib/python|\.pyc?$")
 _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
 _LOCK_SOURCE = re.compile(r"^with [\w.\[\], ]+:|\.acquire\(")
@@ -120,7 +120,7 @@ def _lock_file(process: ProcessHistory, probes: list[Probe], row: str | None) ->
     taken = {probe.target for probe in probes if probe.kind == "lock"}
     found = filter(None, (process.resources.get(probe.target) for probe in probes))
     existing = [file.name for file in found if file.age is not None and file.name not in taken]
-    named = [path for path in existing if _LOCK_NAME.search(path)]
+    named = [path for path in existing if _LOCK_NAME.search(path.rpartition("/")[2])]
     return next(iter(named or (existing if row in ("build-lock", "filelock") else ())), None)
 
 
@@ -233,6 +233,8 @@ def wait_of(
 ) -> Wait | None:
     """None for a thread that runs and is in no known wait."""
     sample, blocked = thread.sample, thread.sample.blocked
+    if process.is_private:
+        return Wait(Kind.UNKNOWN, "something that may not be shown")
     if sample.state in "Tt":
         if sample.state == "t" or process.sample.traced:
             return Wait(Kind.DEBUGGER, "a debugger", row="ptrace")

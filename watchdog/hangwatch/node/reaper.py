@@ -12,17 +12,18 @@ from hangwatch.judge.describe import MAX_PROCESSES, describe_processes
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.scene import Scene
 from hangwatch.node import proof
-from hangwatch.node.holdings import HeldFiles, listening_ports
 from hangwatch.node.kinds import rank_number
 from hangwatch.node.model import Identity, Resident
 from hangwatch.node.proof import Orphan
 from hangwatch.observe import procfs
+from hangwatch.observe.holdings import HeldFiles
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import Origin, read_origin
 from hangwatch.observe.table import ProcessTable
 from hangwatch.settings import Settings
+from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.sweep import orphans_incident, with_outcome
 
@@ -85,10 +86,10 @@ def _observe(observer: Observer, settings: Settings, *, stacks: bool) -> Scene:
     return Scene(judge.history)
 
 
-def _leftovers(batch: Batch, origin: Origin, table: ProcessTable) -> tuple[Process, ...]:
-    if (lineage := _lineage(batch.leftovers, table)) is None:
+def _leftovers(batch: Batch, of_orphans: Observer) -> tuple[Process, ...]:
+    if (lineage := _lineage(batch.leftovers, of_orphans.lineage.table)) is None:
         return ()
-    with contextlib.closing(Observer(lineage, origin)) as observer:
+    with contextlib.closing(Observer(lineage, of_orphans.origin, of_orphans.secrets)) as observer:
         scene = _observe(observer, batch.settings, stacks=False)
     wanted = {process.pid for process in batch.leftovers}
     return describe_processes(scene, [p for p in scene.history.live() if p.pid in wanted])[0]
@@ -102,9 +103,7 @@ def _as_orphan(process: Process, orphan: Orphan | None) -> Process:
         role = "helper"  # It has only inherited a test's variable.
     if orphan and role == "rank" and rank is None:
         rank = rank_number(orphan.process.variables)
-    return msgspec.structs.replace(
-        process, role=role, rank=rank, orphan_reason=reason, ports=listening_ports(process.pid)
-    )
+    return msgspec.structs.replace(process, role=role, rank=rank, orphan_reason=reason)
 
 
 def _describe(batch: Batch, observer: Observer, ender: Ender) -> Incident | None:
@@ -116,8 +115,8 @@ def _describe(batch: Batch, observer: Observer, ender: Ender) -> Incident | None
     roots = {orphan.root.pid for orphan in batch.orphans}
     described, notes = describe_processes(scene, doomed, roots)
     processes = tuple(_as_orphan(p, proved.get(p.pid)) for p in described)
-    leftovers = _leftovers(batch, observer.origin, observer.lineage.table)
-    return orphans_incident(observer.origin.job, processes, len(doomed), leftovers, notes)
+    leftovers = _leftovers(batch, observer)
+    return orphans_incident(observer, processes, len(doomed), leftovers, notes)
 
 
 def _decide(batch: Batch, incident: Incident) -> Incident:
@@ -136,10 +135,11 @@ def _decide(batch: Batch, incident: Incident) -> Incident:
     )
 
 
-def _end(batch: Batch, incident: Incident, ender: Ender) -> Incident:
+def _end(batch: Batch, incident: Incident, observer: Observer, ender: Ender) -> Incident:
     with contextlib.closing(HeldFiles()) as files:
         for orphan in batch.orphans[:MAX_PROCESSES]:
-            files.add(orphan.process.pid)
+            if observer.may_describe(orphan.process.pid):
+                files.add(orphan.process.pid)
         actions = ender.end(None, batch.settings.kill_grace)
         left_files = tuple(sorted({*incident.left_files, *files.remaining()}))
     return msgspec.structs.replace(with_outcome(incident, actions), left_files=left_files)
@@ -154,17 +154,21 @@ def reap(batch: Batch, table: ProcessTable, reporter: Reporter) -> Incident | No
     if batch.origin:
         origin = origin._replace(job=batch.origin.job, outer_test=batch.origin.outer_test)
     with contextlib.closing(Observer(lineage, origin)) as observer:
-        ender = _SparingEnder(observer, batch)
+        ender, job_reporter = (
+            _SparingEnder(observer, batch),
+            JobReporter(reporter, observer.secrets),
+        )
         if batch.earlier:
+            observer.snapshot()  # For their secrets, which the names of their files may hold.
             incident = msgspec.structs.replace(batch.earlier, revision=batch.earlier.revision + 1)
         elif described := _describe(batch, observer, ender):
             incident = described
         else:
             return None
         incident = _decide(batch, incident)
-        reporter.announce(incident, reporter.record(incident))
+        job_reporter.announce(incident, job_reporter.record(incident))
         if incident.status == "ending":
-            incident = _end(batch, incident, ender)
-            reporter.record(incident)
-            reporter.conclude(incident)
-    return incident
+            incident = _end(batch, incident, observer, ender)
+            job_reporter.record(incident)
+            job_reporter.conclude(incident)
+    return job_reporter.sealed(incident)

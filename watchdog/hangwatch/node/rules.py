@@ -8,10 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from hangwatch.act.keep import is_kept
+from hangwatch.config_file import read_config
 from hangwatch.errors import HangwatchError
 from hangwatch.node.model import Identity, Node, Resident
 from hangwatch.node.scope import SELECTOR_OPTIONS, Selector
-from hangwatch.settings import OPTIONS, Option, Options, from_table, parse_switch, read_toml
+from hangwatch.settings import OPTIONS, Option, Options, from_table, parse_switch
 
 DEFAULT_FILE = Path("/etc/hangwatch/agent.toml")
 SPARING_OPTIONS = {"keep": OPTIONS["keep"], "watch": Option(parse_switch)}
@@ -38,7 +39,12 @@ def agent_file(given: str | None) -> Path | None:
 
 def read_tables(path: Path) -> tuple[dict[str, object], dict[str, dict[str, object]]]:
     """The file's own keys, and each rule's by where it is. It may have pyproject.toml's form."""
-    table = read_toml(path)
+    if (file := read_config(path)).distrust:
+        raise HangwatchError(
+            f"{path} says what may be killed, and {file.distrust}; "
+            "give it to root, with `chown root` and `chmod go-w`"
+        )
+    table = file.parse()
     own = tools.get("hangwatch") if isinstance(tools := table.get("tool"), dict) else None
     if isinstance(own, dict) and (len(table) == 1 or path.name == "pyproject.toml"):
         table = own

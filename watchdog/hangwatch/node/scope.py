@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from hangwatch.node.model import Resident
+from hangwatch.patterns import BAD_PATTERN, is_found
 from hangwatch.settings import Option, parse_folder
 
 Value = TypeVar("Value")
@@ -38,7 +39,7 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True):
                 not self.cgroup
                 or any(_is_within(path, p) for path in process.cgroups for p in self.cgroup)
             )
-            and (not self.command or any(re.search(p, process.command) for p in self.command))
+            and (not self.command or any(is_found(p, process.command) for p in self.command))
         )
 
 
@@ -73,7 +74,7 @@ def _cgroup(pattern: str) -> str:
 def _expression(pattern: str) -> str:
     try:
         return re.compile(pattern).pattern
-    except (re.error, OverflowError, RecursionError) as error:
+    except BAD_PATTERN as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
 
 

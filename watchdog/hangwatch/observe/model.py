@@ -14,6 +14,8 @@ Call = Literal[
 Futex = Literal["private", "mutex", "shared"]
 ProbeKind = Literal["path", "lock", "address", "child"]
 Library = Literal["torch", "gpu"]
+# The job's user may not read the process; we may not read its counters; it is past a limit.
+Unseen = Literal["private", "counters", "threads", "descriptors"]
 
 
 class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -71,7 +73,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
 
     `parent` is who started it, as far as is known; `ppid` is whose child it is now. `inner_pid`
     is its number in its own PID namespace. `net_bytes` counts TCP traffic with other processes.
-    `variables` holds only the few that hangwatch knows by name.
+    `variables` holds only the few that hangwatch knows by name. `unseen` is what is missing.
     """
 
     pid: int
@@ -103,6 +105,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     outside: bool = False
     heartbeat: Heartbeat | None = None
     gpus: tuple[Gpu, ...] = ()
+    unseen: Unseen | None = None
 
 
 class Exit(Observation, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from hangwatch.errors import HangwatchError
+from hangwatch.masking.secrets import Secrets
 from hangwatch.observe import gpu, procfs, sockets
 from hangwatch.observe.flight_recorder import read_recorder
 from hangwatch.observe.lineage import Lineage
@@ -24,6 +25,7 @@ from hangwatch.observe.model import (
 from hangwatch.observe.origin import TEST_VARIABLE, Origin
 from hangwatch.observe.polling import trace_thread
 from hangwatch.observe.pool import Pool
+from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.strays import find_strays
@@ -38,9 +40,10 @@ _PARALLEL_LOOKS = max(4, min(2 * len(os.sched_getaffinity(0)), 32))
 
 
 class Observer:
-    def __init__(self, lineage: Lineage, origin: Origin) -> None:
+    def __init__(self, lineage: Lineage, origin: Origin, secrets: Secrets | None = None) -> None:
         self.lineage, self.origin = lineage, origin
         self.readers: dict[int, ProcessReader] = {}
+        self.secrets = secrets or Secrets(os.environ)
         allow_many_descriptors()
         self._table = lineage.table
         self._stdin, self._ancestors = origin.stdin, origin.ancestors
@@ -75,7 +78,12 @@ class Observer:
         samples = []
         for pid, (stat, parent) in members.items():
             if pid not in self.readers:
-                self.readers[pid] = ProcessReader(stat, is_root=pid == self.lineage.root.pid)
+                self.readers[pid] = ProcessReader(
+                    stat,
+                    is_root=pid == self.lineage.root.pid,
+                    user=self.origin.job.uid,
+                    secrets=self.secrets,
+                )
             sample = self.readers[pid].sample(stat, parent, tcp, lightly=lightly)
             samples.append(
                 msgspec.structs.replace(
@@ -108,7 +116,12 @@ class Observer:
                 self._guests[pid] = Lineage(stat, self._table)
 
     def _samples(self, pids: Collection[int]) -> list[ProcessSample]:
-        return [s for pid in pids if pid in self.readers and (s := self.readers[pid].last)]
+        readers = filter(None, map(self.readers.get, pids))
+        return [reader.last for reader in readers if reader.last and not reader.is_private]
+
+    def may_describe(self, pid: int) -> bool:
+        """Asked afresh, since the process may have changed its user since it was sampled."""
+        return not is_private(pid, self.origin.job.uid)
 
     def look(self, request: Request, deadline: float | None = None) -> Look:
         """`deadline` shortens the time allowed for each stack."""
@@ -124,7 +137,11 @@ class Observer:
                 )
                 for sample in self._samples(pids)
             ]
-            traces = [pool.submit(trace_thread, *target) for target in request.traces]
+            traces = [
+                pool.submit(trace_thread, pid, tid)
+                for pid, tid in request.traces
+                if self.may_describe(pid)
+            ]
             recorders = [pool.submit(_read_recorder, sample) for sample in surveyed]
         for trace in (future.result() for future in traces):
             others = [t for t in self._traces.get(trace.pid, ()) if t.tid != trace.tid]
@@ -134,7 +151,11 @@ class Observer:
         self._adopt_pipe_holders(resources)
         return Look(
             request=request,
-            stacks=tuple(future.result() for future in stacks),
+            stacks=tuple(
+                stack
+                for stack in (future.result() for future in stacks)
+                if stack.error or self.may_describe(stack.pid)
+            ),
             traces=tuple(future.result() for future in traces),
             resources=tuple(resources),
             recorders=tuple(filter(None, (future.result() for future in recorders))),

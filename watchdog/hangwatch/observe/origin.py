@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hangwatch.incident.model import CiJob, Job
-from hangwatch.incident.secrets import mask_arguments, mask_text
+from hangwatch.incident.sealing import seal
+from hangwatch.masking.secrets import Secrets, join_arguments
 from hangwatch.observe import jobfiles, procfs
-from hangwatch.observe.variables import current_variables, variables_at_exec
+from hangwatch.observe.variables import current_variables, secrets_of, variables_at_exec
 from hangwatch.text import shorten
 
 TEST_VARIABLE = "PYTEST_CURRENT_TEST"
@@ -54,31 +55,42 @@ def ci_job(variables: Mapping[str, str]) -> CiJob | None:
             return CiJob(
                 system=system,
                 id=shorten(identifier.format_map(known).strip("/"), 200),
-                url=shorten(mask_text(url), 500) or None,
+                url=url or None,
                 leg=shorten(known[_LEG_VARIABLE], 200) if is_runners else None,
             )
     return None
 
 
 def describe_job(
-    pid: int, argv: tuple[str, ...], source: int, variables: Mapping[str, str]
+    pid: int,
+    argv: tuple[str, ...],
+    source: int,
+    variables: Mapping[str, str],
+    secrets: Secrets | None = None,
 ) -> Origin:
-    """`source` is the process to read the rest from: the job, or ourselves as its parent."""
+    """`source` is the process to read the rest from: the job, or ourselves as its parent.
+
+    Without `secrets`, `variables` are the whole environment. The job's description is masked here
+    because it is also logged and shown, and outlives the process that had the secrets.
+    """
+    secrets = secrets or Secrets(variables)
+    secrets.learn_arguments(argv)
     try:
         uid: int | None = jobfiles.owner(source)
     except OSError:
         uid = None
     job = Job(
         pid=pid,
-        command=shorten(mask_arguments(argv), 1000),
+        command=join_arguments(argv),
         uid=uid,
         cwd=procfs.link(f"/proc/{source}/cwd"),
         ci=ci_job(variables),
     )
     ancestors = (*([source] if source != pid else []), *procfs.ancestors(source))
-    return Origin(job, procfs.link(f"/proc/{source}/fd/0"), variables.get(TEST_VARIABLE), ancestors)
+    stdin = procfs.link(f"/proc/{source}/fd/0")
+    return Origin(seal(job, secrets), stdin, variables.get(TEST_VARIABLE), ancestors)
 
 
 def read_origin(pid: int) -> Origin:
     variables = current_variables(pid, CI_VARIABLES) | variables_at_exec(pid, [TEST_VARIABLE])
-    return describe_job(pid, procfs.argv(pid), pid, variables)
+    return describe_job(pid, procfs.argv(pid), pid, variables, secrets_of(pid))

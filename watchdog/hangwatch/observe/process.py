@@ -11,15 +11,17 @@ from collections.abc import Callable
 
 import msgspec
 
+from hangwatch.masking.secrets import Secrets
 from hangwatch.observe import jobfiles, procfs, sockets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.observe.memory import Memory
-from hangwatch.observe.model import Blocked, Exit, ProcessSample, ThreadSample
+from hangwatch.observe.model import Blocked, Exit, ProcessSample, ThreadSample, Unseen
+from hangwatch.observe.privacy import is_private, without_text
 from hangwatch.observe.procfs import Stat
 from hangwatch.observe.syscalls import MAX_EPOLLED, read_blocked
-from hangwatch.observe.variables import LiveVariables, variables_at_exec
+from hangwatch.observe.variables import LiveVariables, learn_secrets_at_exec, variables_at_exec
 from hangwatch.triage.last_error import last_error
 
 MAX_THREADS = 8192
@@ -46,6 +48,14 @@ def allow_many_descriptors() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def _unseen(stat: Stat, io: bytes, descriptors: dict[int, str]) -> Unseen | None:
+    if not io:
+        return "counters"
+    if stat.thread_count > MAX_THREADS:
+        return "threads"
+    return "descriptors" if len(descriptors) >= procfs.MAX_DESCRIPTORS else None
+
+
 def _has_descriptors_to_spare() -> bool:
     """Those that stay open only add detail, and must leave room for reading and for killing."""
     os.close(lowest_free := os.open("/", os.O_PATH))
@@ -53,8 +63,19 @@ def _has_descriptors_to_spare() -> bool:
 
 
 class ProcessReader:
-    def __init__(self, stat: Stat, *, is_root: bool = False) -> None:
+    """`user` is who will be told of the process, and `secrets` learns what must be kept out."""
+
+    def __init__(
+        self,
+        stat: Stat,
+        *,
+        is_root: bool = False,
+        user: int | None = None,
+        secrets: Secrets | None = None,
+    ) -> None:
         self.pid, self.start, self._is_root = stat.pid, stat.start, is_root
+        self._user, self._secrets = user, secrets or Secrets()
+        self.is_private = is_private(self.pid, user)
         self.last: ProcessSample | None = None
         self.channel: Channel | None = None
         self._sampled_at = self._listed_at = 0.0
@@ -63,7 +84,7 @@ class ProcessReader:
         self._cpu_ns: int | None = None
         self._image: tuple[tuple[int, ...], bytes] | None = None
         self._mappings = Mappings()
-        self._variables = LiveVariables()
+        self._variables = LiveVariables(secrets=self._secrets)
         self._schedules: dict[int, bytes] = {}
         self._socket_bytes: dict[str, int] = {}
         self._net_bytes = 0
@@ -108,19 +129,27 @@ class ProcessReader:
     def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
         image = (stat.layout, procfs.field(status, b"VmLib"))
-        if image != self._image and image[1]:
+        if image[1]:
+            self.is_private = is_private(self.pid, self._user)
+        # Masks would let a user test guesses at another's secrets, so those are not learned.
+        if image != self._image and image[1] and not self.is_private:
+            if self._image is None or self._image[0] != stat.layout:
+                learn_secrets_at_exec(self.pid, self._secrets)
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:
-            variables = self._read_variables(memory)
+            variables = {} if self.is_private else self._read_variables(memory)
             threads = self._read_threads(memory, status, elapsed)
-        descriptors = self._descriptors
-        if self._listed_at == self._sampled_at and (self._mappings.python or self._is_root):
+        descriptors, io = self._descriptors, procfs.read(f"/proc/{self.pid}/io")
+        is_followed = (self._mappings.python or self._is_root) and not self.is_private
+        if self._listed_at == self._sampled_at and is_followed:
             self._follow(descriptors)
         # A process that is exiting has lost its memory, and with it these two.
         argv = procfs.argv(self.pid) or (self.last.argv if self.last else ())
         if not image[1] and self.last:
             variables = self.last.variables
-        return ProcessSample(
+        if not (self.is_private or (self.last and self.last.argv == argv)):
+            self._secrets.learn_arguments(argv)
+        sample = ProcessSample(
             pid=self.pid,
             start=stat.start,
             ppid=stat.ppid,
@@ -140,14 +169,16 @@ class ProcessReader:
             faults=stat.faults,
             children_faults=stat.children_faults,
             major_faults=stat.major_faults,
-            written_bytes=procfs.number(procfs.read(f"/proc/{self.pid}/io"), b"wchar"),
+            written_bytes=procfs.number(io, b"wchar"),
             net_bytes=self._net_bytes,
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
             catches_alarm=procfs.has_signal(status, b"SigCgt", signal.SIGALRM),
-            heartbeat=self._read_heartbeat(),
+            heartbeat=None if self.is_private else self._read_heartbeat(),
+            unseen=_unseen(stat, io, descriptors) if image[1] else None,
         )
+        return without_text(sample) if self.is_private else sample
 
     def _read_variables(self, memory: Memory) -> dict[str, str]:
         address = self._mappings.environ_address
@@ -265,6 +296,8 @@ class ProcessReader:
         return int(status) if mask & _PIDFD_INFO_EXIT else None
 
     def read_exit(self, last_seen: Stat) -> Exit:
+        if self.is_private:
+            return Exit(pid=self.pid)
         status = self._wait_status(last_seen)
         code = None if status is None else -(status & 0x7F) or status >> 8 & 0xFF
         error = None

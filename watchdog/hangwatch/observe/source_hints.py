@@ -6,10 +6,10 @@ A worker that will set the main thread's event and a background logger look alik
 import re
 from collections.abc import Sequence
 
-_RECEIVER = re.compile(rb"(\w+)\.(?:wait|wait_for|get|acquire|is_set|empty|qsize|done)\(")
+_RECEIVER = re.compile(rb"\b(\w+)\.(?:wait|wait_for|get|acquire|is_set|empty|qsize|done)\(")
 _FLAG = re.compile(rb"^\s*while (?:not )?(?:len\()?(?:\w+\.)*(?!True\b)(\w+)\s*[:<>=!)\[]")
 _DEFINITION = re.compile(rb"\s*(?:async )?def ")
-_ONLY_LOOKS = re.compile(rb"\w+\.(?:qsize|empty|is_set|wait)\(")
+_ONLY_LOOKS = re.compile(rb"\b\w+\.(?:qsize|empty|is_set|wait)\(")
 _ALARM = re.compile(rb"alarm\(|setitimer\(|dump_traceback_later\(")
 _REACH = 200
 _ANY_THREAD = b"is_alive"

@@ -6,9 +6,11 @@ pytest sets PYTEST_CURRENT_TEST later, so the live table is read from memory whe
 
 from collections.abc import Container, Iterable
 
+from hangwatch.masking.secrets import Secrets
 from hangwatch.observe import procfs
 from hangwatch.observe.mappings import read_mappings
 from hangwatch.observe.memory import Memory
+from hangwatch.text import shorten
 
 NAMES = frozenset({
     "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT",
@@ -19,23 +21,42 @@ NAMES = frozenset({
 })  # fmt: skip
 MAX_VARIABLES = 4096
 MAX_ENTRY_BYTES = 2048
-_MAX_BLOCK_BYTES = 1 << 20
+_MAX_BLOCK_BYTES = 2 << 20
+_LONGEST_ENTRY_BYTES = 128 << 10
+
+
+def _pair(entry: bytes) -> tuple[str, str]:
+    name, _, value = procfs.decode(entry).partition("=")
+    return name, value
 
 
 def _select(entries: Iterable[bytes], names: Container[str]) -> dict[str, str]:
-    pairs = (procfs.decode(entry[:MAX_ENTRY_BYTES]).partition("=") for entry in entries)
-    return {name: value for name, _, value in pairs if name in names}
+    pairs = map(_pair, entries)
+    return {name: shorten(value, MAX_ENTRY_BYTES) for name, value in pairs if name in names}
+
+
+def _entries_at_exec(pid: int) -> list[bytes]:
+    return procfs.read(f"/proc/{pid}/environ", _MAX_BLOCK_BYTES).split(b"\0")
 
 
 def variables_at_exec(pid: int, names: Container[str] = NAMES) -> dict[str, str]:
-    return _select(procfs.read(f"/proc/{pid}/environ", _MAX_BLOCK_BYTES).split(b"\0"), names)
+    return _select(_entries_at_exec(pid), names)
+
+
+def learn_secrets_at_exec(pid: int, secrets: Secrets) -> None:
+    """A job may take a secret out of its environment once it has read it."""
+    for entry in _entries_at_exec(pid):
+        secrets.learn_variable(*_pair(entry))
 
 
 class LiveVariables:
-    """Reads one process's table again and again; an entry seen before costs nothing."""
+    """Reads one process's table again and again; an entry seen before costs nothing.
 
-    def __init__(self, names: Container[str] = NAMES) -> None:
-        self._names = names
+    `secrets` learns from every new entry.
+    """
+
+    def __init__(self, names: Container[str] = NAMES, secrets: Secrets | None = None) -> None:
+        self._names, self._secrets = names, secrets
         self._ignored: set[int] = set()
 
     def read(self, memory: Memory, environ_address: int) -> dict[str, str] | None:
@@ -50,17 +71,35 @@ class LiveVariables:
         # A wanted entry is read each time, since its address may be reused for a new value.
         found: dict[str, str] = {}
         self._ignored.intersection_update(table)
+        room = _MAX_BLOCK_BYTES
         for at in [at for at in table if at not in self._ignored]:
-            if wanted := _select([memory.string(at, MAX_ENTRY_BYTES)], self._names):
+            entry = memory.string(at, MAX_ENTRY_BYTES)
+            if len(entry) == MAX_ENTRY_BYTES and room > 0:
+                entry = memory.string(at, _LONGEST_ENTRY_BYTES)
+                room -= len(entry)
+            if wanted := _select([entry], self._names):
                 found.update(wanted)
-            else:
-                self._ignored.add(at)
+                continue
+            self._ignored.add(at)
+            if self._secrets:
+                self._secrets.learn_variable(*_pair(entry))
         return found
 
 
-def current_variables(pid: int, names: Container[str] = NAMES) -> dict[str, str]:
+def current_variables(
+    pid: int, names: Container[str] = NAMES, secrets: Secrets | None = None
+) -> dict[str, str]:
     """For a single look at any process."""
     address = read_mappings(pid, "", any_program=True).environ_address
     with Memory(pid) as memory:
-        live = LiveVariables(names).read(memory, address) if address else None
+        live = LiveVariables(names, secrets).read(memory, address) if address else None
     return variables_at_exec(pid, names) if live is None else live
+
+
+def secrets_of(pid: int) -> Secrets:
+    """For a single look at any process."""
+    secrets = Secrets()
+    secrets.learn_arguments(procfs.argv(pid))
+    learn_secrets_at_exec(pid, secrets)
+    current_variables(pid, (), secrets)
+    return secrets

@@ -1,15 +1,16 @@
 """The short verdict that `run` and `attach` print."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hangwatch.incident.model import Incident
+from hangwatch.incident.model import Incident, Process
 from hangwatch.report.facts import Facts, Group, name_all, some
 from hangwatch.report.safety import inert
 from hangwatch.report.stacks import count
 from hangwatch.text import shorten
 
 _GROUPS_SHOWN = 2
+_LEFTOVERS_SHOWN = 10
 _LINE_LIMIT = 600
 
 
@@ -33,6 +34,16 @@ def render_outcome(incident: Incident) -> str:
         return _prefixed([f"{subject} recovered and is making progress again"])
     facts = Facts(incident)
     return _prefixed(["; ".join(facts.actions()) or "no process was signalled"])
+
+
+def render_leftovers(leftovers: Sequence[Process]) -> str:
+    lines = []
+    for process in leftovers[:_LEFTOVERS_SHOWN]:
+        source = f", started by {process.test}" if process.test else ""
+        lines.append(f"left running: pid {process.pid} ({shorten(process.command, 120)}){source}")
+    if len(leftovers) > _LEFTOVERS_SHOWN:
+        lines.append(f"left running: {len(leftovers) - _LEFTOVERS_SHOWN} more")
+    return _prefixed(lines)
 
 
 def _prefixed(lines: Iterable[str]) -> str:

@@ -4,11 +4,11 @@ import contextlib
 import io
 import os
 import posixpath
-import stat
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from hangwatch import trust
 from hangwatch.incident.model import Incident
 from hangwatch.incident.signature import sites
 from hangwatch.report.brief import render_brief
@@ -115,11 +115,13 @@ def _location(incident: Incident, checkout: str | None) -> tuple[str, str] | Non
 def _append_summary(file: str, incident: Incident) -> None:
     whole = render_markdown(incident)
     short = f"## hangwatch\n\n{inline(_message(incident))}\n"
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
-    with contextlib.suppress(OSError, ValueError), open(os.open(file, flags, 0o644), "wb") as out:
-        status = os.fstat(out.fileno())
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(trust.open_to_append(Path(file), 0o644), "wb") as out,
+    ):
+        size = os.fstat(out.fileno()).st_size
         for text in (whole, short):
             data = f"\n{text}".encode()
-            if stat.S_ISREG(status.st_mode) and status.st_size + len(data) <= SUMMARY_LIMIT:
+            if size + len(data) <= SUMMARY_LIMIT:
                 out.write(data)
                 return

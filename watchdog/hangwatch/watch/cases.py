@@ -22,6 +22,7 @@ from hangwatch.observe import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.settings import Settings
 from hangwatch.watch import context
+from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
 
 # How long an interrupted test has to leave its phase: if it stays quiet, and at all.
@@ -83,7 +84,7 @@ class Cases:
         self.found_stall = False
         self.ended_part = False
         self.ended_job = False
-        self._observer, self._reporter = observer, reporter
+        self._observer, self._reporter = observer, JobReporter(reporter, observer.secrets)
         self._open: dict[Key, Case] = {}
         self._admitted: set[Key] = set()
         self._last_ended: list[Case] = []
@@ -107,12 +108,11 @@ class Cases:
             involved = scene.claims.keys() | verdict.graph.nodes.keys()
             others = (p for p in unit.live if p.pid in involved and p not in unit.roots)
             printing = [scene.test_process(unit.roots[0]), *others]
-        incident = msgspec.structs.replace(
+        return msgspec.structs.replace(
             describe_stall(verdict, base),
             workers=context.workers(scene, self._observer),
             output_tail=context.output_tail(printing),
         )
-        return context.without_secret_values(incident)
 
     def open(self, verdict: Verdict, decision: Decision) -> Case:
         blank = context.blank_incident("stall", self._observer.origin.job)
@@ -213,7 +213,8 @@ class Cases:
         if graph.unit.kind != "test":
             return
         where = f" [{case.path}]" if case.path else ""
-        message = f"hangwatch: {case.incident.cause}: {case.incident.summary}{where}"
+        shown = self._reporter.sealed(case.incident)
+        message = f"hangwatch: {shown.cause}: {shown.summary}{where}"
         test = graph.scene.test_process(graph.unit.roots[0])
         for process in (test, *graph.scene.history.ancestors(test)):
             if channel := context.channel_of(self._observer, process.pid):

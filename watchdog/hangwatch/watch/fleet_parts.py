@@ -6,14 +6,12 @@ import socket
 import time
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from hangwatch.bus.hub_link import Slot
 from hangwatch.cluster.convert import deadline_to_wire, wait_to_wire
 from hangwatch.cluster.evidence import gather, unit_of
 from hangwatch.cluster.verdict import is_enforced, is_only_late, quiet_limit
 from hangwatch.cluster.wire import MAX_NAME, MAX_WORLD_SIZE, Evidence, Opened, Part, Rendezvous
-from hangwatch.incident.model import Incident
+from hangwatch.incident.sealing import seal
 from hangwatch.judge import deadlines
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.groups import Group
@@ -24,7 +22,7 @@ from hangwatch.judge.summary import name
 from hangwatch.judge.units import Unit
 from hangwatch.judge.verdict import Verdict
 from hangwatch.observe import procfs
-from hangwatch.observe.origin import Origin
+from hangwatch.observe.observer import Observer
 from hangwatch.observe.variables import current_variables
 from hangwatch.settings import Settings
 from hangwatch.watch import context
@@ -98,15 +96,6 @@ def _aliases(rank: ProcessHistory) -> tuple[str, ...]:
     return (os.uname().nodename.lower(), *addresses)[:_MAX_ALIASES]
 
 
-def _masked(evidence: Evidence, blank: Incident) -> Evidence:
-    """Only this node knows its secret variables, so their values must go before anything leaves."""
-    processes = tuple(sketch.process for sketch in evidence.sketches)
-    clean = context.without_secret_values(replace(blank, processes=processes))
-    pairs = zip(evidence.sketches, clean.processes, strict=True)
-    sketches = tuple(replace(sketch, process=process) for sketch, process in pairs)
-    return replace(evidence, sketches=sketches, job=clean.job)
-
-
 @dataclass
 class Sight:
     """One assessment, as it bears on one part. `verdict` is the own judge's, on `unit`."""
@@ -169,17 +158,19 @@ class OwnPart:
         last_exit = max(rank.exited_at for rank in self.group.ranks)
         return max(sight.scene.now - (sight.progress_at if self.group.live else last_exit), 0.0)
 
-    def _gather(self, sight: Sight, quiet: float, origin: Origin) -> None:
+    def _gather(self, sight: Sight, quiet: float, observer: Observer) -> None:
         graph = sight.verdict.graph if sight.verdict else None
         peers = (graph or Graph(sight.scene, unit_of(self.group.ranks))).peers(self.group)
         seen = [(wait_to_wire(p.wait), p.site, p.exited_at, p.records) for p in peers]
         if (basis := (seen, graph is not None)) != self._basis:
-            blank = context.blank_incident("stall", origin.job)
-            self._evidence = _masked(gather(sight.scene, self.group, peers, quiet, blank), blank)
+            blank = context.blank_incident("stall", observer.origin.job)
+            evidence = gather(sight.scene, self.group, peers, quiet, blank)
+            # Only this node knows its secrets, so they must go before anything leaves.
+            self._evidence = seal(evidence, observer.secrets)
             self._basis, self._edition = basis, os.urandom(8).hex()
 
     def describe(
-        self, sight: Sight, settings: Settings, origin: Origin, incident: Opened | None
+        self, sight: Sight, settings: Settings, observer: Observer, incident: Opened | None
     ) -> Part:
         now, quiet, group = time.monotonic(), self._quiet(sight), self.group
         verdict = sight.verdict if sight.verdict and not is_only_late(sight.verdict) else None
@@ -187,7 +178,7 @@ class OwnPart:
         if group.live and not verdict and quiet < min(SUSPICION_SECONDS, SUSPICION_SHARE * timeout):
             self._evidence = self._edition = self._basis = None
         elif sight.is_settled or not group.live:
-            self._gather(sight, quiet, origin)
+            self._gather(sight, quiet, observer)
         limit, deadline = None, None
         if not sight.is_settled and self.slot and self._evidence:
             limit, deadline = self.slot.part.limit, self.slot.part.deadline
@@ -212,7 +203,7 @@ class OwnPart:
             quiet=quiet,
             has_exited=not group.live,
             limit=limit,
-            deadline=deadline,
+            deadline=seal(deadline, observer.secrets),
             incident=incident,
             edition=self._edition,
             evidence=self._evidence,

@@ -92,7 +92,7 @@ class FleetWatcher(Watcher):
             case = self.cases.case_for(sight.unit.key) if sight.unit else None
             known = case.incident if case else None
             opened = Opened(id=known.id, created_at=known.created_at) if known else None
-            described = part.describe(sight, self.settings, self.observer.origin, opened)
+            described = part.describe(sight, self.settings, self.observer, opened)
             if part.slot:
                 self._link.update(part.slot, described)
             else:

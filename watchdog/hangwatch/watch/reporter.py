@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
+from hangwatch.masking.secrets import Secrets
 from hangwatch.settings import Settings
 from hangwatch.text import printable
 from hangwatch.watch.console import Console
@@ -43,7 +44,7 @@ class Reporter:
         self._console.write(text)
 
     def warn(self, message: str) -> None:
-        self.tell(f"hangwatch: warning: {printable(message)}\n")
+        self.tell(f"hangwatch: warning: {printable(Secrets(os.environ).mask(message))}\n")
 
     def save(self, incident: Incident) -> Path:
         return store.save(self.folder, incident)

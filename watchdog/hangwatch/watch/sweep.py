@@ -6,26 +6,26 @@ from collections.abc import Sequence
 import msgspec
 
 from hangwatch.act.ender import Ender
-from hangwatch.incident.model import Action, Incident, Job, Process
+from hangwatch.incident.model import Action, Incident, Process
 from hangwatch.judge.describe import describe_processes
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.leftovers import orphan_reasons
 from hangwatch.judge.ranks import is_infrastructure
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene
+from hangwatch.observe.holdings import listening_ports
 from hangwatch.observe.model import Request
 from hangwatch.observe.observer import Observer
 from hangwatch.settings import Settings
-from hangwatch.text import printable, shorten
+from hangwatch.text import shorten
 from hangwatch.watch import context
-from hangwatch.watch.reporter import Reporter
+from hangwatch.watch.job_reporter import JobReporter
 
 # Workers and trackers notice their owner's exit, and go by themselves a moment later.
 SETTLING_SECONDS = 1.0
 TRACKER_SECONDS = 3.0
 _LEAST_SETTLING_SECONDS = 0.15
 _HURRIED_GRACE = 1.0
-_MAX_LISTED = 10
 
 
 def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHistory]:
@@ -57,7 +57,7 @@ def _summary(orphans: Sequence[Process], count: int) -> str:
 
 
 def orphans_incident(
-    job: Job | None,
+    observer: Observer,
     orphans: tuple[Process, ...],
     count: int,
     leftovers: tuple[Process, ...],
@@ -65,15 +65,20 @@ def orphans_incident(
 ) -> Incident:
     """`count` includes the orphans that were too many to describe."""
     tests = {orphan.test for orphan in orphans} - {None}
-    incident = msgspec.structs.replace(
-        context.blank_incident("orphans", job),
+    orphans = tuple(
+        msgspec.structs.replace(orphan, ports=listening_ports(orphan.pid))
+        if observer.may_describe(orphan.pid)
+        else orphan
+        for orphan in orphans
+    )
+    return msgspec.structs.replace(
+        context.blank_incident("orphans", observer.origin.job),
         summary=_summary(orphans, count),
         test=tests.pop() if len(tests) == 1 else None,
         processes=orphans,
         leftovers=leftovers,
         notes=tuple(notes),
     )
-    return context.without_secret_values(incident)
 
 
 def with_outcome(incident: Incident, actions: Sequence[Action]) -> Incident:
@@ -91,22 +96,11 @@ def with_outcome(incident: Incident, actions: Sequence[Action]) -> Incident:
     )
 
 
-def _list(reporter: Reporter, leftovers: tuple[Process, ...]) -> None:
-    from hangwatch.report.safety import inert
-
-    for process in leftovers[:_MAX_LISTED]:
-        source = f", started by {process.test}" if process.test else ""
-        line = f"left running: pid {process.pid} ({shorten(process.command, 120)}){source}"
-        reporter.tell(f"hangwatch: {inert(printable(line))}\n")
-    if len(leftovers) > _MAX_LISTED:
-        reporter.tell(f"hangwatch: left running: {len(leftovers) - _MAX_LISTED} more\n")
-
-
 def sweep(
     observer: Observer,
     judge: Judge,
     settings: Settings,
-    reporter: Reporter,
+    reporter: JobReporter,
     *,
     everything: str | None,
     hurried: bool = False,
@@ -128,14 +122,14 @@ def sweep(
     ):
         doomed = []  # A server that stays may still be using them.
     if not doomed:
-        _list(reporter, others)
+        reporter.list_leftovers(others)
         return []
 
     described, notes = describe_processes(scene, doomed)
     orphans = tuple(msgspec.structs.replace(p, orphan_reason=reasons[p.pid]) for p in described)
     will_end = bool(everything) or settings.on_orphan == "kill"
     incident = msgspec.structs.replace(
-        orphans_incident(observer.origin.job, orphans, len(doomed), others, notes),
+        orphans_incident(observer, orphans, len(doomed), others, notes),
         status="ending" if will_end else "reported",
         decision=f"ending: {everything or '--on-orphan is kill'}"
         if will_end

@@ -18,6 +18,7 @@ from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import Origin
 from hangwatch.settings import Settings
 from hangwatch.watch.cases import Cases
+from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.sweep import sweep
 
@@ -48,8 +49,8 @@ class Watcher:
         ledger: str | None = None,
         listener: Callable[[Snapshot | Look], None] | None = None,
     ) -> None:
-        self.settings, self.reporter = settings, reporter
-        self.observer = Observer(lineage, origin)
+        self.settings, self.observer = settings, Observer(lineage, origin)
+        self.reporter = JobReporter(reporter, self.observer.secrets)
         self.judge = Judge(settings)
         self.cases = Cases(self.observer, settings, reporter)
         self.assessment: Assessment | None = None

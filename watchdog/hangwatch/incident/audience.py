@@ -1,0 +1,41 @@
+"""Who may read an incident."""
+
+import os
+
+from msgspec.structs import replace
+
+from hangwatch.incident.model import Incident
+
+_WITHHELD = "cut: another user's ranks are in this group, and only the hub's copy describes them"
+
+
+def file_mode(incident: Incident) -> int:
+    """What concerns another user is for our own eyes. Root's job answers for what it started."""
+    others = {process.uid for process in incident.processes if process.outside}
+    others.add(incident.job.uid if incident.job else None)
+    is_ours = others <= {None, os.geteuid()}
+    return 0o644 if is_ours else 0o600
+
+
+def for_its_user(incident: Incident) -> Incident:
+    """Anybody can start a rank that claims another user's rendezvous, and a hub then joins them.
+
+    Whoever holds the hub's keys themselves can read all of that anyway.
+    """
+    user = incident.job.uid if incident.job else None
+    users = {process.uid for process in incident.processes}
+    if incident.fleet is None or user in (None, 0, os.geteuid()) or users <= {None, user}:
+        return incident
+    own = tuple(process for process in incident.processes if process.uid == user)
+    return replace(
+        incident,
+        summary="this job's ranks are stalled in a group that has another user's ranks too",
+        test=next(filter(None, (process.test for process in own)), None),
+        decision=incident.decision and incident.decision.partition(": ")[0],
+        culprits=tuple(replace(culprit, frame=None) for culprit in incident.culprits),
+        evidence=(),
+        waits=(),
+        stack_groups=(),
+        processes=own,
+        notes=(_WITHHELD,),
+    )

@@ -1,0 +1,101 @@
+"""Secrets that are known by the name in front of them, as in `password=...` or `--token ...`.
+
+Each word of the text is visited once, and no pattern reads further than the value that it takes,
+so the work is linear whatever the text is.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+Span = tuple[int, int]
+
+_LONGEST_NAME = 80
+_SECRET_WORD = re.compile(
+    r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|credential|auth(?:orization)?|cookie|signature"
+    r"|(?:api|access|account|private|secret|license|wandb)key|(?<![a-z])(?:key|sig|pat))"
+    r"|(?<=[a-z])Key"
+)
+_ENDING = re.compile(r"s?|[-_]?(?:id|key|value|string)", re.IGNORECASE)
+# As in SECRET_KEY_BASE or API_TOKEN_PROD. TOKEN_FILE only says where one is.
+_QUALIFIER = re.compile(r"s?_(?!(?:\w+_)?(?:DIR|FILE|PATH|SOCK|URL)$)\w+", re.IGNORECASE)
+# Ordinary messages put a colon after these.
+_PLAIN_WORDS = frozenset({"key", "keys", "sig", "pat", "pass", "auth", "pwd", "signature"})
+
+_WORD = re.compile(r"[\w.-]+")
+# A literal may have been cut before its closing quote.
+_QUOTED = r"""(?:"{3}|'{3})[^\n]*|\\"[^"\n]*"?|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?"""
+# Punctuation ends a value, unless the same word goes on after it.
+_BARE = r"""(?:[^\s"'&;,)]|[&;,)](?=\w)(?![\w-]{1,40}[=:]))+"""
+# A prefix or a call may come before the literal: b"...", SecretStr("...").
+_VALUE = rf"(?P<value>{_QUOTED}|(?:[bfru]{{1,2}}|[\w.]{{1,60}}[(\[])(?:{_QUOTED})|{_BARE})"
+_NAME_END = r"""(?:\\?["'])?\]?"""
+_GAP = r"[ \t]{0,40}"
+_ANNOTATION = r"(?:: ?[\w.\[\], |]{1,60}(?= =))?"
+_ASSIGNED = re.compile(rf"{_NAME_END}{_ANNOTATION}{_GAP}(?::=|=>|=(?!=)){_GAP}{_VALUE}")
+_WITH_LITERAL = re.compile(
+    rf"""(?:{_NAME_END}{_GAP}(?::|[=!]=)|["'],){_GAP}(?=\\?[bfru]{{0,2}}["']){_VALUE}"""
+)
+_AFTER_COLON = re.compile(rf"{_NAME_END}:(?!:){_GAP}{_VALUE}")
+_HEADER = re.compile(r""": ?(?P<value>[^\n"']+)""")
+_AFTER_FLAG = re.compile(rf" {{1,40}}(?!-){_VALUE}")
+
+
+def is_secret_name(name: str, *, may_be_qualified: bool = True) -> bool:
+    return _is_secret(name[-_LONGEST_NAME:], may_be_qualified)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_secret(name: str, may_be_qualified: bool) -> bool:
+    return name not in ("PWD", "OLDPWD") and any(
+        _ENDING.fullmatch(name, word.end())
+        or (may_be_qualified and _QUALIFIER.fullmatch(name, word.end()))
+        for word in _SECRET_WORD.finditer(name)
+    )
+
+
+def _is_count(name: str, value: str) -> bool:
+    """As in --max-tokens 5."""
+    return name.lower().endswith(("tokens", "keys")) and value.isdecimal()
+
+
+def _forms(name: str) -> Iterator[re.Pattern[str]]:
+    """The ways in which a value may follow this word."""
+    if not is_secret_name(name):
+        return
+    yield _ASSIGNED
+    if name.isupper() or is_secret_name(name, may_be_qualified=False):
+        yield _WITH_LITERAL
+        if name.startswith("-"):
+            yield _AFTER_FLAG
+        elif name.lower().endswith(("cookie", "authorization")):
+            yield _HEADER
+        if name.lower() not in _PLAIN_WORDS:
+            yield _AFTER_COLON
+
+
+def named_secrets(text: str) -> Iterator[Span]:
+    position = 0 if _SECRET_WORD.search(text) else len(text)
+    while word := _WORD.search(text, position):
+        position = word.end()
+        matches = (form.match(text, position) for form in _forms(word[0]))
+        if (found := next(filter(None, matches), None)) and not _is_count(word[0], found["value"]):
+            yield found.span("value")
+            position = found.end()
+
+
+def _names_secret(name: str, value: str, *, may_be_qualified: bool) -> bool:
+    is_secret = is_secret_name(name, may_be_qualified=may_be_qualified)
+    return is_secret and _WORD.fullmatch(name) is not None and not _is_count(name, value)
+
+
+def secret_arguments(arguments: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The position of each argument that ends in a secret, and that secret, spaces and all."""
+    for position, argument in enumerate(arguments):
+        flag = arguments[position - 1] if position else ""
+        name, _, value = argument.partition("=")
+        is_flagged = flag.startswith("-") and not argument.startswith("--")
+        if is_flagged and _names_secret(flag, argument, may_be_qualified=False):
+            yield position, argument
+        elif value and _names_secret(name, value, may_be_qualified=True):
+            yield position, value
