@@ -99,13 +99,9 @@ class Daemon:
         if node is None or essentials != self._saved or time.monotonic() >= self._save_at:
             self._saved, self._save_at = essentials, time.monotonic() + SAVE_SECONDS
             orphans, kills = tuple(sightings.values()), self._fuse.spent
+            masked = self._jobs.masked_roster()
             self._housekeeper.save(
-                State(
-                    epoch=self._epoch,
-                    roster=self._jobs.masked_roster(),
-                    orphans=orphans,
-                    kills=kills,
-                )
+                State(epoch=self._epoch, roster=masked, orphans=orphans, kills=kills)
             )
 
     def _reload(self, load: Callable[[], Config]) -> None:

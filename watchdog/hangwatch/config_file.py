@@ -15,7 +15,8 @@ MAX_FILE_BYTES = 1 << 20
 
 
 class ConfigFile(NamedTuple):
-    """`distrust` says why a privileged hangwatch must not obey it."""
+    """`distrust` says why a privileged hangwatch must not obey it. `owner` is the user who can
+    change it: its own, or else its folder's."""
 
     path: Path
     text: str
@@ -31,6 +32,7 @@ def read_config(path: Path) -> ConfigFile:
     try:
         with trust.open_to_read(path) as file:
             status, data = os.fstat(file.fileno()), file.read(MAX_FILE_BYTES + 1) or b""
+        folder_owner = path.parent.stat().st_uid
     except OSError as error:
         raise HangwatchError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
@@ -41,6 +43,8 @@ def read_config(path: Path) -> ConfigFile:
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if trust.is_stranger(folder_owner) and not trust.is_stranger(status.st_uid):
+        return ConfigFile(path, text, folder_owner, f"its folder belongs to uid {folder_owner}")
     return ConfigFile(path, text, status.st_uid, trust.distrust(status))
 
 

@@ -28,16 +28,19 @@ def is_privileged() -> bool:
     return os.geteuid() == 0 or bool(_capabilities() & _POWERS)
 
 
+def is_stranger(uid: int) -> bool:
+    """Whether that user would gain by steering us."""
+    return uid not in (0, os.geteuid()) and is_privileged()
+
+
 def distrust(status: os.stat_result) -> str | None:
     """Why another user could have changed this file or folder, if we are privileged."""
-    if not is_privileged():
-        return None
-    if status.st_uid not in (0, os.geteuid()):
+    if is_stranger(status.st_uid):
         return f"it belongs to uid {status.st_uid}"
     writers = stat.S_IWOTH | (0 if status.st_gid in (0, os.getegid()) else stat.S_IWGRP)
     is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
     is_open = status.st_mode & writers and not (is_sticky or stat.S_ISLNK(status.st_mode))
-    return "other users can write to it" if is_open else None
+    return "other users can write to it" if is_open and is_privileged() else None
 
 
 def _enter(folder: int, name: str, *, create: bool) -> int:

@@ -10,9 +10,12 @@ from binascii import crc32
 NAME = "hangwatch"
 MAGIC = int.from_bytes(b"hangwat1", "little")
 
-# Words. The watcher writes the last two: it raises GREETED, and the process lowers it.
+# Words. The watcher writes VERDICTS, and raises GREETED, which the process lowers.
 MAGIC_WORD, PID_WORD, BEATS_WORD, PHASE_WORD, GREETED_WORD, VERDICTS_WORD = range(6)
-WORD_COUNT = 6
+# Clock ticks since boot * PID_RANGE + the last pid given out. 0 from a plugin that does not say.
+OWNS_AFTER_WORD = 6
+WORD_COUNT = 7
+PID_RANGE = 1 << 23
 
 # Slots and their fields. An absent value is an empty field.
 SECTIONS_SLOT = 1  # sections entered, then serial, name and timeout of each open one

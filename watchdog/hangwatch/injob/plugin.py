@@ -34,6 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
     outlet.attend()
     tracker = Tracker(config, on_terminal=_ON_TERMINAL)
     config.pluginmanager.register(tracker, "hangwatch-tracker")
+    config.pluginmanager.register(tracker.ownership, "hangwatch-ownership")
     config.add_cleanup(tracker.stop)
     is_watched_already = hasattr(config, "workerinput") or os.environ.get(WATCHER_VARIABLE)
     if config.getoption("hangwatch") and not is_watched_already and not tracker.stands_down:

@@ -8,7 +8,7 @@ import functools
 import os
 from collections.abc import Generator
 from itertools import count
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pytest
 
@@ -17,6 +17,8 @@ from hangwatch.injob.layout import GREETED_WORD, PHASE_WORD, PHASES, VERDICTS_WO
 from hangwatch.injob.ledger import Ledger
 from hangwatch.injob.marker import read_marker
 from hangwatch.injob.outlet import outlet
+from hangwatch.injob.ownership import Ownership
+from hangwatch.injob.scheduling import skip_ended_test
 from hangwatch.injob.tracebacks import TracebackMender
 
 first = pytest.hookimpl(tryfirst=True)
@@ -70,6 +72,7 @@ class Tracker:
         self._ledger: Ledger | None = None
         self._verdicts: dict[str, str] = {}
         self.interrupter = recovery.Interrupter(self.verdict, TracebackMender(config.pluginmanager))
+        self.ownership = Ownership()
         Tracker.current = self
         self._describe(None)
         self._enter("collection")
@@ -93,7 +96,7 @@ class Tracker:
 
     def _verdict_for(self, test: str) -> str | None:
         self._verdicts.update(outlet.take_verdicts())
-        return self._verdicts.get(test)
+        return self._verdicts.get(layout.clip(test, layout.MAX_TEST))
 
     def _take_verdict(self, nodeid: str) -> str | None:
         test = layout.clip(nodeid, layout.MAX_TEST)
@@ -129,6 +132,7 @@ class Tracker:
             outlet.take_verdicts()
             self._verdicts.clear()
         self._attempt = attempt
+        self.ownership.begin()
         self._describe(attempt)
         if outlet.watchers.pids and not self._is_forked:
             if self._ledger is None:
@@ -158,6 +162,7 @@ class Tracker:
             attempt = self._start_attempt(item)
         elif self._is_forked:
             self._role = "forked-test"
+            self.ownership.begin()
             self._describe(attempt)
             if self._ledger:
                 self._ledger.announce()
@@ -199,6 +204,11 @@ class Tracker:
         else:
             # xdist's controller keeps a verdict only while its worker might still die.
             self._take_verdict(nodeid)
+
+    @pytest.hookimpl(optionalhook=True, trylast=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error:
+            skip_ended_test(node, self._verdict_for)
 
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:

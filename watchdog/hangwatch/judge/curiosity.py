@@ -7,14 +7,13 @@ from hangwatch.judge.activity import Activity
 from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.excuses import is_napping
 from hangwatch.judge.graph import Graph
-from hangwatch.judge.progress import Meter, Progress
+from hangwatch.judge.progress import MAX_LOOKED_AT, Meter, Progress
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.waits import POLLING_SECONDS, could_be_native_wait
 from hangwatch.observe.model import Request
 
 QUIET_SECONDS = 1.5
-MAX_LOOKED_AT = 256
 MAX_TRACES = 8
 
 

@@ -110,7 +110,9 @@ def describe_processes(
             scene, process, limit, (active_at or {}).get(process.pid)
         )
         frames += sum(len(thread.frames) for thread in entry.threads)
-        if (count := sum(1 for thread in process.threads.values() if thread.stack)) > MAX_THREADS:
+        if (
+            count := sum(1 for thread in process.threads.values() if thread.stack or thread.is_cut)
+        ) > MAX_THREADS:
             notes.append(
                 f"cut: {MAX_THREADS} of at least {count} threads of pid {process.pid} are listed"
             )

@@ -178,7 +178,9 @@ class History:
             return
         process.stack_error, process.sets_alarm = stack.error, stack.sets_alarm
         stacks = {thread.tid: thread for thread in stack.threads}
+        cut = set(stack.cut)
         for tid, thread in process.threads.items():
+            thread.is_cut = tid in cut
             is_continuous = self.now - process.looked_at <= self._longest_gap
             self._place(
                 thread, stacks.get(tid), is_continuous or thread.woke_at <= process.looked_at

@@ -36,12 +36,14 @@ class _Memory:
 @dataclass
 class Assessment:
     """`request` is to be answered before the verdicts are complete. `guests` are processes
-    outside the job whose work matters to it. `due_at` is when the next stall timeout ends."""
+    outside the job whose work matters to it. `graphs` are of the units under suspicion, and
+    `due_at` is when the next stall timeout ends."""
 
     scene: Scene
     units: list[Unit]
     request: Request
     verdicts: list[Verdict] = field(default_factory=list)
+    graphs: list[Graph] = field(default_factory=list)
     progress: dict[tuple[object, ...], float] = field(default_factory=dict)
     overdue: set[tuple[object, ...]] = field(default_factory=set)
     guests: set[int] = field(default_factory=set)
@@ -78,6 +80,7 @@ class Judge:
                 result.verdicts.append(verdict)
             result.progress[unit.key] = hearing.quiet_since
             result.guests |= hearing.guests
+            result.graphs += filter(None, [hearing.graph])
             if (due_at := hearing.quiet_since + hearing.timeout) > scene.now:
                 result.due_at = min(result.due_at, due_at)
             if hearing.overdue:
@@ -101,7 +104,8 @@ class _Hearing:
             memory.held_until = now
         if deadlines.may_be_quiet(unit):
             memory.quiet_until = now
-        excused = max(memory.held_until, memory.quiet_until)
+        released_at = max(root.released_at for root in unit.roots)
+        excused = max(memory.held_until, memory.quiet_until, released_at)
         self.progress = meter.of_members()
         self.progress.add(Progress(excused, NEVER, excused))
         self.overdue = deadlines.overdue(

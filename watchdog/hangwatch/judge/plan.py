@@ -1,12 +1,14 @@
 """The smallest thing to end so that the suite goes on, and what to end if that does not help."""
 
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.graph import Graph
+from hangwatch.judge.ownership import is_from_setup, owned_by_test
 from hangwatch.judge.ranks import is_infrastructure
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import pytest_state
+from hangwatch.judge.scene import Scene, pytest_state
 
 
 @dataclass(frozen=True)
@@ -25,48 +27,48 @@ def _pids(processes: list[ProcessHistory]) -> tuple[int, ...]:
     return tuple(process.pid for process in processes if not process.sample.outside)
 
 
-def _started_by_test(graph: Graph, test: ProcessHistory) -> list[ProcessHistory]:
-    """Not what a fixture set up earlier, unless that is part of the hang."""
-    history = graph.scene.history
-    involved = {
-        *graph.nodes,
-        *(rank.pid for group in graph.unit.groups for rank in group.live if graph.ranks),
-    }
-    stage = test.sample.variables.get("PYTEST_CURRENT_TEST")
-    above = {test.pid, *(ancestor.pid for ancestor in history.ancestors(test))}
+def _stuck_ranks(graph: Graph) -> set[int]:
+    """Ranks that wait for each other serve no later test, unless they only await a request."""
+    if not graph.ranks or any(node.link.anyone for node in graph.end_nodes):
+        return set()
+    return {*graph.nodes, *(rank.pid for group in graph.unit.groups for rank in group.live)}
 
-    def is_new(process: ProcessHistory) -> bool:
-        if test.is_in_setup:
-            return False  # It may be a session fixture's, which later tests need.
-        inherited = process.sample.variables.get("PYTEST_CURRENT_TEST")
-        return inherited == stage if inherited and stage else process.first_seen >= test.stage_since
 
-    return [
-        process
-        for process in graph.unit.live
-        if process.pid not in above and not is_infrastructure(process)
-        if process.pid in involved or is_new(process)
-    ]
+def _told_to_exit(graph: Graph, test: ProcessHistory) -> list[ProcessHistory]:
+    """Whoever started it, a child whose very exit the test waits for is not meant to stay."""
+    history, node = graph.scene.history, graph.nodes.get(test.pid)
+    awaited = node.wait.child if node and node.wait else None
+    return history.subtree(c for c in history.children(test) if c.sample.inner_pid == awaited)
 
 
 def _test_stages(graph: Graph) -> list[Stage]:
     scene, runner = graph.scene, graph.unit.roots[0]
     test = scene.test_process(runner)
-    own = _started_by_test(graph, test)
-    strays = [member for member in graph.unit.live if scene.history.parent(member) is None]
-    whole = Stage(
-        _pids([test, *own, *(s for s in strays if s is not runner and s.pid != scene.history.root)])
-    )
+    unwanted = _stuck_ranks(graph) | {process.pid for process in _told_to_exit(graph, test)}
+    others = [p for p in graph.unit.live if p not in (test, runner) and not is_infrastructure(p)]
+    owned = owned_by_test(scene, test, others)
+    # What a fixture started is for its teardown to end, unless it is part of the hang.
+    own = [
+        process
+        for process in others
+        if process.pid in unwanted
+        or (process in owned and (process.pid in graph.nodes or not is_from_setup(test, process)))
+    ]
+    strays = (p for p in others if not scene.history.parent(p) and p.pid != scene.history.root)
+    whole = Stage(_pids([test, *own, *strays]))
     # An idle worker may hold its pool's queue lock, for which the pool's cleanup then waits.
     own = [process for process in own if not scene.is_idle(process)]
-    state = pytest_state(test)
+    state, stages = pytest_state(test), []
     if state and state.interrupt_signal and scene.kind(test) is not Kind.STOPPED:
-        return [Stage(_pids(own), state.interrupt_signal, test.pid), whole]
-    # A plain pytest cannot be replaced, so it is worth trying without it first.
-    is_waiting_for_them = any(process.pid in graph.nodes for process in own)
-    if scene.pytest_roles.get(test.pid) == "controller" and is_waiting_for_them:
-        return [Stage(_pids(own), must_move=test.pid), whole]
-    return [whole]
+        stages.append(Stage(_pids(own), state.interrupt_signal, test.pid))
+    if scene.pytest_roles.get(test.pid) == "controller":
+        # A plain pytest cannot be replaced, so it is worth trying without what it waits for.
+        awaited = [p for p in others if p.pid in graph.nodes and not scene.is_idle(p)]
+        if not stages and any(process in own for process in awaited):
+            stages.append(Stage(_pids(own), must_move=test.pid))
+        if shared := [process for process in awaited if process not in own]:
+            stages.append(Stage(_pids([*own, *shared]), must_move=test.pid))
+    return [*stages, whole]
 
 
 def plan(graph: Graph) -> list[Stage]:
@@ -78,3 +80,12 @@ def plan(graph: Graph) -> list[Stage]:
     culprits = [node.process for node in graph.end_nodes if node.process in unit.members]
     unnumbered = [process for group in unit.groups for process in group.unnumbered]
     return [Stage(_pids([*unit.roots, *unnumbered, *culprits]))]
+
+
+def waiters_for(ended: Set[int], scene: Scene, suspects: Iterable[Graph]) -> list[ProcessHistory]:
+    """Who must get time to react now: a launcher may restart them, and a lock may be free."""
+    history = scene.history
+    dead = filter(None, map(history.processes.get, ended))
+    above = [ancestor for process in dead for ancestor in history.ancestors(process)]
+    held_up = (graph.unit.roots for graph in suspects if not ended.isdisjoint(graph.nodes))
+    return [*above, *(root for roots in held_up for root in roots)]

@@ -12,6 +12,7 @@ from hangwatch.judge.scene import Scene, pytest_state
 from hangwatch.judge.units import Unit
 from hangwatch.judge.waits import is_on_terminal
 
+MAX_LOOKED_AT = 256
 # xdist gives its workers 10 s to exit, and then kills them itself.
 _XDIST_EXIT_SECONDS = 30.0
 _EVERYTHING = HEAVY | LIGHT
@@ -49,6 +50,7 @@ class Meter:
         self.scene, self.unit, self.now = scene, unit, scene.now
         self._ranks = [rank for group in unit.groups for rank in group.ranks]
         self._excuses = Excuses(scene, self._ranks)
+        self._never_looked_at = {p for p in unit.live[MAX_LOOKED_AT:] if p.looked_at == NEVER}
 
     def _of_thread(
         self, process: ProcessHistory, thread: ThreadHistory, counted: frozenset[Activity]
@@ -72,6 +74,8 @@ class Meter:
         if process.stack_error and self._ranks and self.scene.is_known_launcher(process):
             in_front = False
         working = set(threads.working_threads(self.scene, process) if in_front else ())
+        if in_front and process in self._never_looked_at:
+            working.update(process.threads.values())
         for thread in process.threads.values():
             if thread.last and not thread.housekeeping:
                 works = thread in working or catalogue.COLLECTIVE_THREADS.match(thread.sample.name)

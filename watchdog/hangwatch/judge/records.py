@@ -35,7 +35,8 @@ class Sighting:
 @dataclass(eq=False)
 class ThreadHistory:
     """`visited` adds up that of its traces. `awaited_files` has the time at which it was first
-    seen waiting for each, and `rested_at` is when it was last seen in any other sleep."""
+    seen waiting for each, and `rested_at` is when it was last seen in any other sleep.
+    `is_cut` is for a Python thread whose stack a limit has left out."""
 
     sample: ThreadSample
     first_seen: float
@@ -57,6 +58,7 @@ class ThreadHistory:
     rested_at: float = NEVER
     traced_at: float = NEVER
     disturbed: bool = False
+    is_cut: bool = False
 
     @property
     def name(self) -> str:
@@ -77,12 +79,16 @@ class ThreadHistory:
 
 @dataclass(eq=False)
 class ProcessHistory:
-    """`milestone` is the last sure sign of progress that no thread carries, such as a beat."""
+    """`milestone` is the last sure sign of progress that no thread carries, such as a beat.
+
+    `released_at` is when hangwatch last ended something that it may have been waiting for.
+    """
 
     sample: ProcessSample
     first_seen: float
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
     milestone: float = NEVER
+    released_at: float = NEVER
     gpu_busy_at: float = NEVER
     exit: Exit | None = None
     exited_at: float = math.inf

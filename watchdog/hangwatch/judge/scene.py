@@ -124,8 +124,8 @@ class Scene:
 
     def helpers(self, process: ProcessHistory) -> list[ThreadHistory]:
         """The process's other Python threads that could do some of its work."""
-        threads = (t for t in process.threads.values() if t is not process.main and t.stack)
-        return [thread for thread in threads if not thread.housekeeping]
+        main, threads = process.main, (t for t in process.threads.values() if t.stack or t.is_cut)
+        return [thread for thread in threads if thread is not main and not thread.housekeeping]
 
 
 def _forks_its_tests(runner: ProcessHistory) -> bool:

@@ -7,6 +7,7 @@ from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.scene import Scene
 
 _IN_PROCESS = (Kind.LOCK, Kind.JOIN, Kind.FUTURE, Kind.QUEUE, Kind.EVENT, Kind.EXIT, Kind.IDLE)
+_AMONG_THREADS = (Kind.FUTURE, Kind.POOL, Kind.EVENT_LOOP, Kind.JOIN)
 
 
 def _runs_in(thread: ThreadHistory, *modules: str) -> bool:
@@ -28,6 +29,8 @@ def awaited(scene: Scene, process: ProcessHistory, thread: ThreadHistory) -> lis
         return []
     if joined := process.threads.get(thread.stack.joins or 0):
         return [joined]
+    if wait.kind not in _AMONG_THREADS and wait.row not in ("server", "exit", "feeder"):
+        return []
     others = [t for t in scene.helpers(process) if t is not thread]
     busy = [t for t in others if _kind(scene, process, t) is not Kind.IDLE]
     executors = [t for t in busy if _runs_in(t, "concurrent/futures/thread.py")]
@@ -70,7 +73,8 @@ def working_threads(scene: Scene, process: ProcessHistory) -> list[ThreadHistory
     if process.pid in scene.pytest_roles and scene.kind(process) is Kind.EXIT:
         return [main]  # The tests are over, so a thread that they left has no work to do.
     feeders = (process.threads.get(tid) for tid in main.stack.feeders)
-    return _closure(scene, process, [main, *filter(None, feeders)])
+    unknown = (thread for thread in process.threads.values() if thread.is_cut)
+    return _closure(scene, process, [main, *filter(None, feeders), *unknown])
 
 
 def deciding_threads(scene: Scene, process: ProcessHistory) -> list[ThreadHistory]:

@@ -10,6 +10,7 @@ from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.deadlines import Overdue
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.rank_waits import Target
+from hangwatch.judge.unknowns import unknowns
 from hangwatch.settings import OnStall
 
 LONGEST_INNOCENT_SLEEP = 3600.0
@@ -70,6 +71,10 @@ class Verdict:
         if self.spans_machines:
             return [target for target in graph.ends if target.pid is not None]
         return graph.ends
+
+    @property
+    def has_own_culprit(self) -> bool:
+        return any(node.process in self.graph.unit.members for node in self.graph.end_nodes)
 
     @property
     def spans_machines(self) -> bool:
@@ -171,7 +176,7 @@ class Verdict:
         )
         if on_gpu and is_peer_well and not any(wait.row == "nccl-wait" for wait in on_gpu):
             return "a rank may be in one long GPU kernel"
-        return None
+        return next(unknowns(graph, self.quiet_since), None)
 
     def decide(self, on_stall: OnStall) -> Decision:
         if on_stall == "report":

@@ -154,10 +154,8 @@ def reap(batch: Batch, table: ProcessTable, reporter: Reporter) -> Incident | No
     if batch.origin:
         origin = origin._replace(job=batch.origin.job, outer_test=batch.origin.outer_test)
     with contextlib.closing(Observer(lineage, origin)) as observer:
-        ender, job_reporter = (
-            _SparingEnder(observer, batch),
-            JobReporter(reporter, observer.secrets),
-        )
+        ender = _SparingEnder(observer, batch)
+        job_reporter = JobReporter(reporter, observer.secrets)
         if batch.earlier:
             observer.snapshot()  # For their secrets, which the names of their files may hold.
             incident = msgspec.structs.replace(batch.earlier, revision=batch.earlier.revision + 1)

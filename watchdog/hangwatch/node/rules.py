@@ -42,7 +42,7 @@ def read_tables(path: Path) -> tuple[dict[str, object], dict[str, dict[str, obje
     if (file := read_config(path)).distrust:
         raise HangwatchError(
             f"{path} says what may be killed, and {file.distrust}; "
-            "give it to root, with `chown root` and `chmod go-w`"
+            f"put it where only root can change it, such as {DEFAULT_FILE}"
         )
     table = file.parse()
     own = tools.get("hangwatch") if isinstance(tools := table.get("tool"), dict) else None

@@ -141,6 +141,8 @@ class Channel:
             # The word first: a test is described before its first phase is entered.
             phase = self._word(layout.PHASE_WORD)
             pytest = self._record(layout.PYTEST_SLOT, _parse_pytest)
+            if pytest and (mark := self._word(layout.OWNS_AFTER_WORD)):
+                pytest = msgspec.structs.replace(pytest, owns_after=divmod(mark, layout.PID_RANGE))
             self._follow_ledger()
             return Heartbeat(
                 beats=self._word(layout.BEATS_WORD),

@@ -19,7 +19,8 @@ class PytestState(msgspec.Struct, frozen=True, kw_only=True):
     """One pytest process, as its plugin reports it.
 
     `changes` grows with every new phase, test and collected file; `attempt` with every start of
-    a test, reruns included. The timeouts come from the test's marker.
+    a test, reruns included. The timeouts come from the test's marker. What the process has
+    started after `owns_after`, a start time and a pid, is the running test's own.
     """
 
     role: Literal["controller", "worker", "forked-test"]
@@ -32,6 +33,7 @@ class PytestState(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     stands_down: bool = False
     interrupt_signal: int | None = None
+    owns_after: tuple[int, int] | None = None
 
 
 class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):

@@ -28,7 +28,8 @@ class Blocked(Observation, frozen=True, kw_only=True):
     `timeout` is the time left if `absolute`, else the whole time asked for. It is None for a
     call that has none and, if `timeout_known` is false, where it could not be read. `reads` and
     `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`. `looks_up` is
-    for a call that finds `path` by its name, as stat does.
+    for a call that finds `path` by its name, as stat does. `is_partial` is set where not all of
+    the descriptors could be read.
     """
 
     call: Call
@@ -41,6 +42,7 @@ class Blocked(Observation, frozen=True, kw_only=True):
     futex: Futex | None = None
     path: str | None = None
     looks_up: bool = False
+    is_partial: bool = False
 
     @property
     def target(self) -> str | None:
@@ -155,11 +157,15 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
 
 
 class Stack(Observation, frozen=True, kw_only=True):
-    """`sets_alarm` says that its source does: /proc does not show a pending alarm."""
+    """`sets_alarm` says that its source does: /proc does not show a pending alarm.
+
+    `cut` has the Python threads that a limit has left out.
+    """
 
     pid: int
     native: bool = False
     threads: tuple[ThreadStack, ...] = ()
+    cut: tuple[int, ...] = ()
     sets_alarm: bool = False
     error: str | None = None
 

@@ -1,8 +1,10 @@
 """Stacks from py-spy. Locals are read for a few numbers and then dropped."""
 
+import functools
 import re
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -52,18 +54,29 @@ class _Thread(msgspec.Struct):
     os_thread_id: int | None = None
 
 
+def _most_telling(threads: Sequence[_Thread]) -> Sequence[_Thread]:
+    """Within the limit and in their order. Most of a crowd are alike, so rare stacks stay."""
+    if len(threads) <= MAX_THREADS:
+        return threads
+    shapes = [tuple((f.filename, f.line) for f in thread.frames) for thread in threads]
+    counts = Counter(shapes)
+    rarest = sorted(range(len(threads)), key=lambda at: (at > 0, counts[shapes[at]]))
+    return [threads[at] for at in sorted(rarest[:MAX_THREADS])]
+
+
 class _Reader:
     """Turns py-spy's threads into ours, for one process."""
 
     def __init__(self, process: ProcessSample, memory: Memory, raw: Sequence[_Thread]) -> None:
-        self.process, self.memory, self.threads = process, memory, raw
+        self.process, self.memory, self.threads = process, memory, _most_telling(raw)
+        self.host_tids = {sample.inner_tid: sample.tid for sample in process.threads}
         self.tids = {thread.thread_id: self.find_tid(thread) for thread in raw}
         self.sources: dict[str, list[bytes]] = {}
         self.has_generated_entry = bool(_GENERATED_ENTRY.search(" ".join(process.argv)))
 
     def find_tid(self, thread: _Thread) -> int | None:
         """py-spy has no tid before Python 3.11, and a container's is not ours."""
-        tids = {sample.inner_tid: sample.tid for sample in self.process.threads}
+        tids = self.host_tids
         if thread.os_thread_id in tids:
             return tids[thread.os_thread_id]
         if len(tids) == 1:
@@ -132,13 +145,18 @@ class _Reader:
         called = waiter.frames[: waiter.frames.index(own[0])]
         awaited = called[-1].locals[0].addr if called and called[-1].locals else None
         names = source_hints.awaited_names(self.lines(own[0].filename), own[0].line)
+
+        @functools.cache
+        def mentions(file: str, line: int) -> bool:
+            return source_hints.function_mentions(self.lines(file), line, names)
+
         return tuple(
             tid
             for other in self.threads
             if other is not waiter and (tid := self.tids[other.thread_id])
             if any(
                 any(local.addr == awaited for local in frame.locals or ())
-                or source_hints.function_mentions(self.lines(frame.filename), frame.line, names)
+                or mentions(frame.filename, frame.line)
                 for frame in other.frames[:MAX_FRAMES]
                 if self.is_user_code(frame)
             )
@@ -186,12 +204,19 @@ def parse_dump(process: ProcessSample, output: bytes, native: bool) -> Stack:
     except (msgspec.MsgspecError, RecursionError):
         return Stack(pid=process.pid, native=native, error="py-spy's output could not be parsed")
     # py-spy lists the newest thread first.
-    raw = raw[::-1][:MAX_THREADS]
     with Memory(process.pid) as memory:
-        reader = _Reader(process, memory, raw)
-        ordered = sorted(map(reader.thread, raw), key=lambda thread: thread.tid != process.pid)
+        reader = _Reader(process, memory, raw[::-1][:_PY_SPY_THREADS])
+        threads = map(reader.thread, reader.threads)
+        ordered = sorted(threads, key=lambda thread: thread.tid != process.pid)
     sets_alarm = any(map(source_hints.sets_alarm, reader.sources.values()))
-    return Stack(pid=process.pid, native=native, threads=tuple(ordered), sets_alarm=sets_alarm)
+    cut = {*reader.tids.values()} - {thread.tid for thread in ordered}
+    return Stack(
+        pid=process.pid,
+        native=native,
+        threads=tuple(ordered),
+        cut=tuple(sorted(filter(None, cut))),
+        sets_alarm=sets_alarm,
+    )
 
 
 def _failure(code: int, errors: bytes) -> str:

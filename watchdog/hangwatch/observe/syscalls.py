@@ -54,12 +54,15 @@ class _Decoder:
         seconds = value[0] + value[1] * unit - (0 if clock is None else time.clock_gettime(clock))
         return msgspec.structs.replace(blocked, timeout=max(seconds, 0), absolute=clock is not None)
 
-    def polling(self, reads: Sequence[int], writes: Sequence[int], millis: int = -1) -> Blocked:
+    def polling(
+        self, reads: Sequence[int], writes: Sequence[int], millis: int = -1, *, is_cut: bool = False
+    ) -> Blocked:
         return Blocked(
             call="poll" if reads or writes else "sleep",
             reads=self.targets(reads),
             writes=self.targets(writes),
             timeout=millis / 1000 if millis >= 0 else None,
+            is_partial=is_cut or max(len(reads), len(writes)) > MAX_POLLED,
         )
 
     def futex(self) -> Blocked:
@@ -78,9 +81,10 @@ class _Decoder:
         entries = list(struct.iter_unpack("ihh", data[: len(data) // 8 * 8]))
         reads = [fd for fd, events, _ in entries if events & select.POLLIN]
         writes = [fd for fd, events, _ in entries if events & select.POLLOUT]
+        is_cut = count > MAX_POLLED
         if name == "poll":
-            return self.polling(reads, writes, _signed(timeout))
-        return self.timed(self.polling(reads, writes), timeout)
+            return self.polling(reads, writes, _signed(timeout), is_cut=is_cut)
+        return self.timed(self.polling(reads, writes, is_cut=is_cut), timeout)
 
     def select(self, name: str) -> Blocked:
         count = min(self.arguments[0], 1024)
@@ -98,9 +102,10 @@ class _Decoder:
         entries = [(int(row[1]), int(row[3], 16)) for row in rows[:MAX_EPOLLED] if len(row) > 4]
         reads = [fd for fd, events in entries if events & select.EPOLLIN]
         writes = [fd for fd, events in entries if events & select.EPOLLOUT]
+        is_cut = len(rows) > MAX_EPOLLED
         if name == "epoll_pwait2":
-            return self.timed(self.polling(reads, writes), self.arguments[3])
-        return self.polling(reads, writes, _signed(self.arguments[3]))
+            return self.timed(self.polling(reads, writes, is_cut=is_cut), self.arguments[3])
+        return self.polling(reads, writes, _signed(self.arguments[3]), is_cut=is_cut)
 
     def file(self, name: str) -> Blocked:
         path = named_path(self.pid, self.memory, name, self.arguments)
@@ -154,7 +159,7 @@ class _Decoder:
 def _from_wait_channel(task: str) -> Blocked:
     channel = procfs.decode(procfs.read(f"{task}/wchan"))
     call: Call = next((call for part, call in _WAIT_CHANNELS.items() if part in channel), "other")
-    return Blocked(call=call, timeout_known=False)
+    return Blocked(call=call, timeout_known=False, is_partial=call in ("read", "write", "poll"))
 
 
 def _resumed_call(task: str, arguments: Sequence[int]) -> str:

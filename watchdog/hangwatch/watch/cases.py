@@ -14,8 +14,9 @@ from hangwatch.act import kill
 from hangwatch.act.ender import Ender
 from hangwatch.incident.model import Action, Incident
 from hangwatch.judge.describe import describe_stall
+from hangwatch.judge.graph import Graph
 from hangwatch.judge.judge import Assessment
-from hangwatch.judge.plan import Stage, plan
+from hangwatch.judge.plan import Stage, plan, waiters_for
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.verdict import Decision, Verdict
 from hangwatch.observe import procfs
@@ -87,6 +88,7 @@ class Cases:
         self._observer, self._reporter = observer, JobReporter(reporter, observer.secrets)
         self._open: dict[Key, Case] = {}
         self._admitted: set[Key] = set()
+        self._suspects: list[Graph] = []
         self._last_ended: list[Case] = []
         self._last_recovered: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
@@ -242,6 +244,9 @@ class Cases:
         self.ended_part |= bool(signalled or (case.trial and case.trial.interrupt))
         self.ended_job |= lineage.root.pid in signalled
         case.acted_at = history.clock_at(time.monotonic())
+        ended = {action.pid for action in actions if action.signal and action.outcome == "exited"}
+        for waiter in waiters_for(ended, graph.scene, self._suspects):
+            waiter.released_at = case.acted_at
         case.incident = msgspec.structs.replace(
             case.incident, actions=(*case.incident.actions, *actions)
         )
@@ -290,7 +295,8 @@ class Cases:
         if not process.alive or process.attempt != trial.attempt:
             self._end_trial(case, trial, has_moved=True)
             return
-        if process.stage == trial.stage:
+        # An interrupt is taken at once, but a test may look at its children only now and then.
+        if process.stage == trial.stage and trial.interrupt:
             is_deaf = quiet >= QUIET_RESPONSE_SECONDS or waited >= BUSY_RESPONSE_SECONDS
         else:
             timeout = case.verdict.stall_timeout
@@ -320,6 +326,7 @@ class Cases:
 
     def follow(self, assessment: Assessment) -> None:
         self._admitted &= self._open.keys()
+        self._suspects = assessment.graphs
         if assessment.scene.history.suspended:
             return
         now = assessment.scene.now

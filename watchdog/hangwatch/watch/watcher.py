@@ -119,7 +119,8 @@ class Watcher:
         examined = self.assess()
         assert self.assessment is not None
         self.cases.follow(self.assessment)
-        for verdict in self.assessment.verdicts:
+        # Ending the unit that holds the culprit may be all that the others need.
+        for verdict in sorted(self.assessment.verdicts, key=lambda v: not v.has_own_culprit):
             is_fresh = examined.isdisjoint(member.pid for member in verdict.graph.unit.live)
             if is_fresh and self.cases.hear(verdict):
                 return 0  # Ending takes time too, in which the other units may have gone on.

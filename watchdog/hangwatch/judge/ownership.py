@@ -1,0 +1,60 @@
+"""Which processes are the running test's own, and not the session's, a module's or another test's.
+
+Only what is known to be the test's counts: later tests may need the rest.
+"""
+
+from collections.abc import Iterable
+
+from hangwatch.judge.ranks import is_forkserver
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.scene import Scene, pytest_state
+
+_TEST_VARIABLE = "PYTEST_CURRENT_TEST"
+
+
+def _stage(process: ProcessHistory) -> str | None:
+    """The test and phase that pytest is in, or in which any other process was started."""
+    return process.sample.variables.get(_TEST_VARIABLE)
+
+
+def is_from_setup(test: ProcessHistory, process: ProcessHistory) -> bool:
+    return test.is_in_setup or process.is_in_setup
+
+
+def _topmost(scene: Scene, test: ProcessHistory, process: ProcessHistory) -> ProcessHistory | None:
+    """Its ancestor that `test` started, or that has lost its parent. None if it is not below.
+
+    A server's children are the server's, whenever they start. A fork server's are its caller's.
+    """
+    line = [process, *scene.history.ancestors(process)]
+    if test in line:
+        line = line[: line.index(test)]
+    elif any(ancestor.pid in scene.pytest_roles for ancestor in line):
+        return None
+    return next((above for above in reversed(line) if not is_forkserver(above)), None)
+
+
+def _was_started_by(scene: Scene, test: ProcessHistory, top: ProcessHistory) -> bool:
+    if (state := pytest_state(test)) and state.owns_after:
+        tick, last_pid = state.owns_after
+        is_same_tick = top.sample.start == tick
+        if not is_same_tick or last_pid:
+            return (top.sample.start, top.sample.inner_pid) > (tick, last_pid)
+    if scene.pytest_roles.get(test.pid) == "forked-test":
+        return True
+    # From outside, a session's fixture cannot be told from the test's own.
+    if test.is_in_setup:
+        return False
+    parent = scene.history.parent(top)
+    if _stage(top) and not (parent and is_forkserver(parent)):
+        return _stage(top) == _stage(test)
+    # The test was seen in this very phase while the process did not yet exist.
+    return top.first_seen > test.stage_since
+
+
+def owned_by_test(
+    scene: Scene, test: ProcessHistory, processes: Iterable[ProcessHistory]
+) -> set[ProcessHistory]:
+    """Those of `processes` that the test running in `test` started, or its own fixtures did."""
+    tops = ((process, _topmost(scene, test, process)) for process in processes)
+    return {process for process, top in tops if top and _was_started_by(scene, test, top)}

@@ -1,0 +1,65 @@
+"""What could not be seen of a quiet unit. It may hide work, so `auto` ends nothing on it."""
+
+from collections.abc import Iterator
+
+from hangwatch.injob.layout import MAX_SECTIONS
+from hangwatch.judge.graph import Graph
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.observe.model import Blocked, Unseen
+
+_GAPS: dict[Unseen, str] = {
+    "private": "may not be read by the job's user",
+    "counters": "has I/O counters that cannot be read",
+    "threads": "has too many threads to follow",
+    "descriptors": "has too many descriptors to follow",
+}
+_TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
+
+
+def _other_ends(process: ProcessHistory, name: str, *, is_written: bool) -> tuple[int, ...] | None:
+    """Who could release a thread that waits on `name`. None if that is not known, or is nobody."""
+    resource = process.resources.get(name)
+    if resource is None or resource.listening or name.startswith("anon_inode:"):
+        return None
+    if name.startswith(_TERMINALS):
+        # A prompt's answer is missing for certain, but output only waits for a slow screen.
+        return () if is_written else None
+    return resource.readers if is_written else resource.writers
+
+
+def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator[str]:
+    """A pipe or a socket blocks only while it has another end, whether or not we can see it."""
+    for names, is_written in ((blocked.writes, True), (blocked.reads, False)):
+        for name in names:
+            if _other_ends(process, name, is_written=is_written) == ():
+                yield f"{'reader' if is_written else 'writer'} of {name}"
+
+
+def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
+    """Any thread counts: the rest may be waiting for it in a queue or on a logging lock."""
+    known = graph.scene.history.processes
+    for blocked in (thread.sample.blocked for thread in process.threads.values()):
+        for name in blocked.writes if blocked and blocked.call == "write" else ():
+            readers = _other_ends(process, name, is_written=True)
+            if readers is not None and all(
+                p not in known or known[p].sample.outside for p in readers
+            ):
+                yield f"pid {process.pid} waits for its output to be read outside the job"
+
+
+def unknowns(graph: Graph, quiet_since: float) -> Iterator[str]:
+    """Each in words."""
+    for node in graph.end_nodes:
+        if blocked := node.thread and node.thread.sample.blocked:
+            for end in _waits_for_the_unseen(node.process, blocked):
+                yield f"it waits for a {end} that cannot be seen from here"
+            if blocked.is_partial:
+                yield f"not all that pid {node.process.pid} waits for can be seen"
+    awaited = [node.process for node in graph.nodes.values() if node.process.alive]
+    for process in dict.fromkeys((*awaited, *graph.unit.live)):
+        yield from _held_up_output(graph, process)
+        has_stirred = any(thread.woke_at > quiet_since for thread in process.threads.values())
+        if (gap := process.sample.unseen) and (has_stirred or process.pid in graph.nodes):
+            yield f"pid {process.pid} {_GAPS[gap]}"
+        if (beat := process.sample.heartbeat) and len(beat.sections) >= MAX_SECTIONS:
+            yield f"pid {process.pid} has too many open sections to follow"
