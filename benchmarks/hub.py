@@ -26,11 +26,18 @@ from msgspec.structs import replace
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.keys import generate_keys
 from hangwatch.bus.sockets import Dialer
+from hangwatch.cluster.wire import (
+    Collective,
+    Evidence,
+    GroupRecord,
+    Obstacle,
+    Part,
+    RankState,
+    Rendezvous,
+    Sketch,
+    Wait,
+)
 from hangwatch.incident.model import Action, Culprit, Frame, Job, Process, Thread
-from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.fleet_model import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
-from hangwatch.judge.waits import Wait
-from hangwatch.observe.inside_model import Collective, GroupRecord
 
 RANKS = 8
 HEALTHY_SECONDS = 10
@@ -65,7 +72,9 @@ def evidence(ranks, culprit, job):
     states = [
         RankState(rank=rank, log=1, obstacle=Obstacle(culprits=(Culprit(pid=pid, rank=rank),)))
         if rank == culprit
-        else RankState(rank=rank, wait=Wait(Kind.COLLECTIVE, "all_reduce"), site=(("train.py", 9),))
+        else RankState(
+            rank=rank, wait=Wait(kind="collective", what="all_reduce"), site=(("train.py", 9),)
+        )
         for rank, pid in ranks.items()
     ]
     sketches = [

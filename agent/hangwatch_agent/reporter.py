@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from hangwatch.incident.model import Incident
+from hangwatch.incident.reading import decode_keeping_unknown
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe import procfs
 from hangwatch.report.safety import inert
@@ -72,7 +73,7 @@ class AgentReporter(Reporter):
 
     def load(self, entry: Entry) -> Incident | None:
         try:
-            return msgspec.json.decode(self.archive.read(entry.id), type=Incident)
+            return decode_keeping_unknown(self.archive.read(entry.id), Incident)
         except (OSError, msgspec.MsgspecError):
             return None
 

@@ -20,8 +20,10 @@ from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.waits import Wait
 from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
+from hangwatch_agent.archive import Archive
 from hangwatch_agent.hub.depot import Depot
 from hangwatch_agent.metrics import MAX_NEWER_CAUSES, Metrics
+from hangwatch_agent.reporter import AgentReporter
 from tests.bus.helpers import incident
 from tests.hub.cluster import RunningHub, free_port, scrape
 from tests.hub.parts import FakeFleet, blocked, waits
@@ -189,3 +191,12 @@ def test_a_node_ends_nothing_on_a_finding_that_it_does_not_know(fields, state, i
         graph, 0, 20, {}, own=own, finding=finding, ruling=answer.rulings[0], ranks=[]
     )
     assert verdict.decide(on_stall).end is is_ended
+
+
+def test_an_agent_settles_a_stored_incident_and_keeps_its_newer_values(tmp_path, cleanup):
+    store.save(tmp_path, from_elsewhere(cause="new", status="ending", actions=NEWER["actions"]))
+    reporter = AgentReporter(Settings(incident_dir=str(tmp_path)), Archive(tmp_path), Metrics(None))
+    cleanup.callback(reporter.close)
+    settled = json.loads((tmp_path / "newer.json").read_text())
+    assert (settled["status"], settled["cause"]) == ("ended", "new")
+    assert settled["actions"][0]["outcome"] == "new-outcome"

@@ -276,3 +276,24 @@ def test_beats_that_stop_while_it_works_are_reported_and_never_ended():
     verdict = verdict_of("hung/heartbeat_stops", heartbeat_timeout=None)
     assert (verdict.cause, verdict.decide("kill").end) == ("heartbeat-missed", False)
     assert "after step 10" in as_json(verdict)["summary"]
+
+
+@pytest.mark.parametrize("gap", ["counters", "threads", "descriptors"])
+def test_auto_ends_nothing_that_could_not_be_followed(gap):
+    assert verdict_of("hung/thread_deadlock").decide("auto").end
+    verdict = verdict_of("hung/thread_deadlock", lambda p: replace(p, unseen=gap))
+    assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
+    assert gap in verdict.decide("auto").reason
+
+
+def test_auto_ends_no_wait_whose_descriptors_could_not_be_read():
+    def partial(process):
+        blind = Blocked(call="poll", timeout_known=False, is_partial=True)
+        return replace(process, threads=tuple(replace(t, blocked=blind) for t in process.threads))
+
+    assert "can be seen" in verdict_of("hung/thread_deadlock", partial).decide("auto").reason
+
+
+def test_auto_still_ends_the_benchmarks_waits_on_pipes_and_sockets():
+    for name in ("full_pipe", "pipe_held_by_daemon", "test_plain_pytest_goes_on"):
+        assert verdict_of(f"hung/{name}").decide("auto").end

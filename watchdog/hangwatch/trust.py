@@ -39,7 +39,7 @@ def distrust(status: os.stat_result) -> str | None:
         return f"it belongs to uid {status.st_uid}"
     writers = stat.S_IWOTH | (0 if status.st_gid in (0, os.getegid()) else stat.S_IWGRP)
     is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
-    is_open = status.st_mode & writers and not (is_sticky or stat.S_ISLNK(status.st_mode))
+    is_open = status.st_mode & writers and not is_sticky
     return "other users can write to it" if is_open and is_privileged() else None
 
 
@@ -69,7 +69,7 @@ def reached(path: Path, *, create: bool = False) -> Iterator[int]:
             status = os.fstat(inner)
             if stat.S_ISLNK(status.st_mode):
                 os.close(inner)
-                if distrust(status) or distrust(os.fstat(handle)):
+                if is_stranger(status.st_uid) or is_stranger(os.fstat(handle).st_uid):
                     reason = f"{name} is a link that another user controls; name the real path"
                     raise PermissionError(errno.EACCES, reason)
                 if (links := links + 1) > _MAX_LINKS:

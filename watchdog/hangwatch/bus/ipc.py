@@ -14,6 +14,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hangwatch import trust
+
 _TURN_SECONDS = 1.0
 
 
@@ -26,7 +28,7 @@ class OwnedSocket:
         try:
             # Linux gives the file the socket's own mode, so it is never open to others.
             os.fchmod(self.socket.fileno(), mode)
-            with _turn_in(self._path.parent):
+            with trust.reached(self._path.parent), _turn_in(self._path.parent):
                 _remove_if_stale(path)
                 self.socket.bind(str(path))
                 self.socket.listen(socket.SOMAXCONN)

@@ -8,6 +8,7 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from hangwatch import trust
 from hangwatch.bus.protocol import MAX_INCIDENT_BYTES, Batch
 
 MEMORY_BYTES = 8 << 20
@@ -17,11 +18,12 @@ _COMPACT_FROM = 1024
 
 
 def read_stored(path: Path) -> bytes | None:
-    """The store of `run` is in the job's reach: it may hold links and pipes."""
+    """The store of `run` is in the job's reach: it may hold links, pipes and forgeries."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as file:
         status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_INCIDENT_BYTES:
+        is_ours = stat.S_ISREG(status.st_mode) and not trust.is_stranger(status.st_uid)
+        if is_ours and status.st_size <= MAX_INCIDENT_BYTES:
             return file.read(status.st_size)
     return None
 

@@ -8,6 +8,7 @@ clients/NAME/       the last two files, ready to be moved to another machine
 """
 
 import contextlib
+import errno
 import os
 import re
 import shlex
@@ -18,6 +19,7 @@ from typing import NamedTuple
 
 import zmq
 
+from hangwatch import trust
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.store import write_atomically
 
@@ -43,8 +45,9 @@ def _read_key(path: Path, field: str) -> bytes:
     # Not zmq.auth.load_certificate: it checks nothing, and would wait for ever on a pipe.
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            mode = os.fstat(file.fileno()).st_mode
-            data = file.read(MAX_KEY_FILE_BYTES) if stat.S_ISREG(mode) else b""
+            status = os.fstat(file.fileno())
+            data = file.read(MAX_KEY_FILE_BYTES) if stat.S_ISREG(status.st_mode) else b""
+        owners = status.st_uid, path.parent.stat().st_uid
     except OSError as error:
         raise HangwatchError(f"cannot read the key {path}: {error.strerror}") from None
     is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -53,8 +56,13 @@ def _read_key(path: Path, field: str) -> bytes:
     match = next(filter(None, (re.match(pattern, line) for line in text.splitlines())), None)
     if match is None or not _is_key(key := match[1].encode()):
         raise HangwatchError(f"{path} is not a key file: it has no valid {field}")
-    if field == "secret-key" and mode & stat.S_IRWXO:
+    if field == "secret-key" and status.st_mode & stat.S_IRWXO:
         raise HangwatchError(f"{path} is open to every user; run: chmod 600 {_quoted(path)}")
+    if any(map(trust.is_stranger, owners)) or trust.distrust(status):
+        raise HangwatchError(
+            f"another user can change {path}, and hangwatch is privileged; "
+            "give the keys to root, with `chown -R root` and `chmod -R go-w`"
+        )
     return key
 
 
@@ -133,6 +141,14 @@ def _write(path: Path, public: bytes, secret: bytes | None = None) -> None:
     write_atomically(path, data, mode=0o600)
 
 
+def _make_private(folder: Path) -> None:
+    with trust.reached(folder.parent, create=True) as parent, contextlib.suppress(FileExistsError):
+        os.mkdir(folder.name or ".", 0o700, dir_fd=parent)
+    with trust.reached(folder) as handle:
+        if not stat.S_ISDIR(os.fstat(handle).st_mode):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(folder))
+
+
 def _ensure_pair(path: Path) -> KeyPair:
     if not os.path.lexists(path):
         _write(path, *zmq.curve_keypair())
@@ -140,7 +156,7 @@ def _ensure_pair(path: Path) -> KeyPair:
 
 
 def _add_client(folder: Path, name: str, home: Path, server: KeyPair) -> None:
-    home.mkdir(mode=0o700, exist_ok=True)
+    _make_private(home)
     client = _ensure_pair(home / CLIENT_SECRET)
     _write(home / SERVER_PUBLIC, server.public)
     _write(folder / ALLOWED / f"{name}.key", client.public)
@@ -154,8 +170,8 @@ def generate_keys(folder: Path, clients: Sequence[str] = ()) -> list[str]:
                 f"bad client name {name!r}: use up to 100 letters, digits and . _ - @"
             )
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / ALLOWED).mkdir(mode=0o700, exist_ok=True)
+        _make_private(folder)
+        _make_private(folder / ALLOWED)
         server = _ensure_pair(folder / SERVER_SECRET)
         # A folder that came from another server stays that server's client.
         if not any(os.path.lexists(folder / name) for name in (CLIENT_SECRET, SERVER_PUBLIC)):
@@ -163,7 +179,8 @@ def generate_keys(folder: Path, clients: Sequence[str] = ()) -> list[str]:
         added = []
         for name in clients:
             if not os.path.lexists(folder / ALLOWED / f"{name}.key"):
-                (folder / CLIENTS).mkdir(mode=0o700, exist_ok=True)
+                _make_private(folder / CLIENTS)
+                _make_private(folder / CLIENTS / name)
                 # A client that was shut out does not get back in with the key that it had.
                 (folder / CLIENTS / name / CLIENT_SECRET).unlink(missing_ok=True)
                 _add_client(folder, name, folder / CLIENTS / name, server)

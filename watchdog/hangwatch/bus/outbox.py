@@ -11,6 +11,7 @@ import threading
 from itertools import islice
 from pathlib import Path
 
+from hangwatch import trust
 from hangwatch.bus.hub_protocol import MALFORMED
 from hangwatch.bus.journal import read_stored
 from hangwatch.cluster.wire import FleetIncident
@@ -49,7 +50,9 @@ class Outbox:
             self._unwritten.pop(incident.id, None)
             if is_stored:
                 with contextlib.suppress(OSError):
-                    self._mark(incident.id, incident.revision).open("xb").close()
+                    os.close(
+                        trust.open_to_append(self._mark(incident.id, incident.revision), 0o666)
+                    )
             elif len(self._unwritten) < MAX_UNWRITTEN:
                 self._unwritten[incident.id] = incident
             for revision in set(earlier) - {incident.revision}:

@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from hangwatch import trust
+from hangwatch.cli.folder import UNNAMED, usable_folder
 from hangwatch.cli.options import setting_flags
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
@@ -111,18 +112,25 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     """
     own = from_invocation(flags, _OWN_OPTIONS)
     scope, dry_run = scope_from(own), bool(own.get("dry_run"))
-    settings = msgspec.structs.replace(load_settings(flags, Settings()), hub=None)
+    settings = msgspec.structs.replace(
+        load_settings(flags, Settings(incident_dir=UNNAMED)), hub=None
+    )
     require_own_proc()
     if trust.is_privileged():
         os.umask(0o077)  # The folder is often a job's, and the orphans may be anybody's.
     known = _ask_agent(runtime_dir)
     table = ProcessTable()
+    batches = _find(table, known, scope, settings)
+    # A folder that the user named matters only if something is to be ended.
+    is_checked = settings.incident_dir == UNNAMED or (batches and not dry_run)
+    folder = usable_folder(settings) if is_checked else contextlib.nullcontext((settings, None))
     with (
-        contextlib.closing(Reporter(settings)) as reporter,
+        folder as (usable, warning),
+        contextlib.closing(Reporter(usable)) as reporter,
         ThreadPoolExecutor(_PARALLEL_JOBS) as pool,
     ):
-        if (batches := _find(table, known, scope, settings)) and not dry_run:
-            store.check_writable(reporter.folder)
+        if batches and warning:
+            reporter.warn(warning)
         reaped = pool.map(lambda b: reap(b._replace(dry_run=dry_run), table, reporter), batches)
         incidents = list(filter(None, reaped))
     if as_json:

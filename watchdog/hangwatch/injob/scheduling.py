@@ -17,10 +17,12 @@ def skip_ended_test(node: Any, verdict_for: Callable[[str], str | None]) -> None
     waiting = ((tests, test) for tests in groups.values() for test in tests if not tests[test])
     if scheduler is None or (running := next(waiting, None)) is None:
         return
-    tests, test = running
-    if verdict_for(test) is None:
+    tests, name = running
+    # For `loadgroup`, the scheduler's name for a test may have `@GROUP` added.
+    candidates = (name, *(name[:at] for at, character in enumerate(name) if character == "@"))
+    if (test := next(filter(verdict_for, candidates), None)) is None:
         return
-    tests[test] = True
+    tests[name] = True
     # With nothing left on the worker, xdist blames no test for its death, so we do.
     scheduler.assigned_work[node] = {}
     scheduler.workqueue.update(

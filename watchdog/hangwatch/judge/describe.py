@@ -11,6 +11,7 @@ from hangwatch.judge.advice import ADVICE
 from hangwatch.judge.rank_waits import Target
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.scene import Scene
+from hangwatch.judge.threads import deciding_threads
 from hangwatch.judge.verdict import Verdict
 from hangwatch.masking.secrets import join_arguments
 
@@ -65,6 +66,9 @@ def describe_process(
         *filter(None, [process.main]),
         *(t for t in process.threads.values() if t.stack and t is not process.main),
     ]
+    if len(shown) > MAX_THREADS:
+        deciding = {process.main, *deciding_threads(scene, process)}
+        shown.sort(key=lambda thread: thread not in deciding)
     return Process(
         pid=process.pid,
         ppid=process.sample.ppid,

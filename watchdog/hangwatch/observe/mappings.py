@@ -1,5 +1,6 @@
 """What a process has loaded, and where its `environ` pointer lives."""
 
+import io
 import os
 import re
 from typing import NamedTuple
@@ -16,12 +17,25 @@ _PYTHON = re.compile(r"(?:^|/)(?:lib)?python[\d.]*[a-z]{0,2}(?:\.so[\d.]*)?(?: \
 _LIBC = re.compile(r"/(?:libc\.so\.\d|libc-[\d.]+\.so|ld-musl-[^/]+)$")
 _FIRST_SEGMENT = re.compile(rb"^([0-9a-f]+)-\S+ \S+ 0+ (\S+ \d+) +(/.*)$", re.MULTILINE)
 _MAX_CACHED_FILES = 256
+_MAX_READS, _MAX_READ_BYTES = 100_000, 1 << 16
 
 
 class Mappings(NamedTuple):
     python: bool = False
     libraries: tuple[Library, ...] = ()
     environ_address: int | None = None
+
+
+class _RationedFile(io.BufferedReader):
+    """A job's program may have a symbol table that never ends, or that leads in a circle."""
+
+    _reads_left = _MAX_READS
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads_left -= 1
+        if self._reads_left < 0 or not 0 <= (size or 0) <= _MAX_READ_BYTES:
+            raise OSError("the file takes too much reading")
+        return super().read(size)
 
 
 _environ_offsets: dict[tuple[int, int, int], int | None] = {}
@@ -31,7 +45,7 @@ def _find_environ(fd: int) -> int | None:
     """The symbol's distance from the start of the file's first segment."""
     from elftools.elf.elffile import ELFFile
 
-    with open(fd, "rb", closefd=False) as file:
+    with _RationedFile(io.FileIO(fd, closefd=False)) as file:
         elf = ELFFile(file)
         if elf.elfclass != 64 or elf["e_phnum"] > 64 or elf["e_shnum"] > 256:
             return None

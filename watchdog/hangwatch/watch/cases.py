@@ -57,6 +57,7 @@ class _Trial:
     attempt: object
     interrupt: int | None
     places: list[object]
+    was_released: bool = False
 
 
 def _place(process: ProcessHistory) -> object:
@@ -245,6 +246,9 @@ class Cases:
         self.ended_job |= lineage.root.pid in signalled
         case.acted_at = history.clock_at(time.monotonic())
         ended = {action.pid for action in actions if action.signal and action.outcome == "exited"}
+        if case.trial:
+            case.trial.was_released = bool(ended)
+            ended.add(case.trial.process.pid)
         for waiter in waiters_for(ended, graph.scene, self._suspects):
             waiter.released_at = case.acted_at
         case.incident = msgspec.structs.replace(
@@ -296,7 +300,7 @@ class Cases:
             self._end_trial(case, trial, has_moved=True)
             return
         # An interrupt is taken at once, but a test may look at its children only now and then.
-        if process.stage == trial.stage and trial.interrupt:
+        if process.stage == trial.stage and (trial.interrupt or not trial.was_released):
             is_deaf = quiet >= QUIET_RESPONSE_SECONDS or waited >= BUSY_RESPONSE_SECONDS
         else:
             timeout = case.verdict.stall_timeout

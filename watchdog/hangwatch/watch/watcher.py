@@ -121,7 +121,8 @@ class Watcher:
         self.cases.follow(self.assessment)
         # Ending the unit that holds the culprit may be all that the others need.
         for verdict in sorted(self.assessment.verdicts, key=lambda v: not v.has_own_culprit):
-            is_fresh = examined.isdisjoint(member.pid for member in verdict.graph.unit.live)
+            graph = verdict.graph
+            is_fresh = examined.isdisjoint((*graph.nodes, *(p.pid for p in graph.unit.live)))
             if is_fresh and self.cases.hear(verdict):
                 return 0  # Ending takes time too, in which the other units may have gone on.
         delay = self._delay(self.assessment)
