@@ -110,3 +110,13 @@ def test_a_script_on_the_path_runs_as_the_calling_shell_would_run_it(sandbox):
     sandbox.write("true", '[[ $1 ]] && echo "ran $1"\n').chmod(0o755)
     result = sandbox.run("bash", "-c", f"PATH=$PWD:$PATH {HANGWATCH} run true it; exit")
     assert result.stdout == "ran it\n"
+
+
+def test_an_empty_environment_gains_only_our_variables(sandbox):
+    lines = sandbox.run("env", "-i", HANGWATCH, "run", "env").stdout.split()
+    assert [line.partition("_")[0] for line in lines] == ["HANGWATCH"] * 2
+
+
+def test_pythoninspect_is_for_the_job(sandbox):
+    result = sandbox.run(HANGWATCH, "run", "sh", "-c", "exit 3", env={"PYTHONINSPECT": "1"})
+    assert (result.returncode, result.stderr) == (3, "")

@@ -1,6 +1,8 @@
 """`hangwatch run`."""
 
 import errno
+import os
+import sys
 
 import click
 
@@ -38,4 +40,6 @@ def command(job: tuple[str, ...], **flags: object) -> int:
         code = supervisor.run()
     if supervisor.must_die_of_interrupt(code):
         caller.pass_on_interrupt()
+    if sys.flags.inspect:
+        os._exit(code)  # The job's PYTHONINSPECT would give us a prompt, and lose the code.
     return code

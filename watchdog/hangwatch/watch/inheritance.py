@@ -80,7 +80,9 @@ class Inheritance:
 def original_environment() -> dict[bytes, bytes]:
     """Python adds LC_CTYPE to its own in the C locale, and the job must not get that."""
     environment = dict(os.environb)
-    if (at_exec := procfs.read("/proc/self/environ", 1 << 24)) and b"LC_CTYPE" in environment:
+    at_exec = procfs.read("/proc/self/environ", 1 << 24)
+    # The file is empty if it cannot be read, but also under `env -i`.
+    if b"LC_CTYPE" in environment and (at_exec or len(environment) == 1):
         entries = (entry.partition(b"=") for entry in at_exec.split(b"\0"))
         del environment[b"LC_CTYPE"]
         environment |= {name: value for name, _, value in entries if name == b"LC_CTYPE"}
