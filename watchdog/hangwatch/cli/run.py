@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sys
 
 import click
 
@@ -40,6 +39,6 @@ def command(job: tuple[str, ...], **flags: object) -> int:
         code = supervisor.run()
     if supervisor.must_die_of_interrupt(code):
         caller.pass_on_interrupt()
-    if sys.flags.inspect:
-        os._exit(code)  # The job's PYTHONINSPECT would give us a prompt, and lose the code.
-    return code
+    # Everything is written and closed. Python's own shutdown would only delay the caller, and
+    # under the job's PYTHONINSPECT it would lose the code.
+    os._exit(code)
