@@ -52,3 +52,9 @@ def test_with_no_folder_at_all_incidents_go_to_standard_error(monkeypatch):
     with folder.usable_folder(Settings(incident_dir=folder.UNNAMED)) as (settings, warning):
         assert settings.incident_dir == folder.NOWHERE
         assert warning.endswith("they go to standard error instead")
+
+
+def test_the_job_starts_in_a_folder_that_has_been_deleted(sandbox):
+    script = 'mkdir gone && cd gone && rmdir ../gone && exec "$@"'
+    result = sandbox.run("sh", "-c", script, "sh", HANGWATCH, "run", "echo", "ran")
+    assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr

@@ -223,3 +223,10 @@ def test_run_records_the_ports_that_its_orphans_held(sandbox):
     [incident] = sandbox.incidents("orphans")
     assert incident["processes"][0]["ports"] == [port]
     assert f"port {port}" in incident["summary"]
+
+
+def test_a_deadline_holds_for_a_test_that_keeps_starting_programs(sandbox):
+    sandbox.write("test_it.py", "import os\ndef test():\n  while True: os.system('sleep .1')")
+    result = sandbox.run(HANGWATCH, "run", "--test-timeout=2", "--", "pytest")
+    assert "1 failed" in result.stdout
+    assert [incident["test"] for incident in sandbox.incidents()] == ["test_it.py::test"]

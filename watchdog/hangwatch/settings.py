@@ -234,5 +234,7 @@ def load_settings(
     flags: Mapping[str, object], defaults: Settings, *, runs_the_checkout: bool = False
 ) -> Settings:
     """Flags beat variables, which beat pyproject.toml, which beats `defaults`."""
-    values = from_pyproject(Path.cwd(), runs_the_checkout=runs_the_checkout)
+    values: dict[str, object] = {}
+    with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
+        values = from_pyproject(Path.cwd(), runs_the_checkout=runs_the_checkout)
     return msgspec.structs.replace(defaults, **values | from_invocation(flags))

@@ -117,7 +117,7 @@ def _look_once(watcher: Watcher) -> None:
             )
         )
     for incident in incidents:
-        render_text(incident, stream=sys.stdout)
+        render_text(watcher.reporter.sealed(incident), stream=sys.stdout)
 
 
 @click.command("attach")
@@ -128,7 +128,7 @@ def _look_once(watcher: Watcher) -> None:
 def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     """Watch a running process tree until it ends."""
     defaults = Settings(on_stall="auto" if for_pytest else "report", incident_dir=UNNAMED)
-    settings = load_settings(flags, defaults)
+    settings = load_settings(flags, defaults, runs_the_checkout=for_pytest)
     require_own_proc()
     lineage, origin = Lineage(_find(pid), ProcessTable()), read_origin(pid)
     # Leaving never harms the job, so being told to stop is no failure.
@@ -145,5 +145,6 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
         except BrokenPipeError:
             raise
         except Exception as error:
-            raise HangwatchError(f"watching failed: {error!r}") from error
+            reason = watcher.observer.secrets.mask(repr(error))
+            raise HangwatchError(f"watching failed: {reason}") from error
     return STALLED if watcher.cases.found_stall else 0

@@ -5,7 +5,6 @@ import functools
 import os
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 import click
 import msgspec
@@ -27,6 +26,7 @@ from hangwatch.node.reaper import Batch, reap
 from hangwatch.node.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
 from hangwatch.node.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
 from hangwatch.observe.access import require_own_proc
+from hangwatch.observe.pool import Pool
 from hangwatch.observe.table import ProcessTable
 from hangwatch.report.safety import inert
 from hangwatch.settings import Settings, from_invocation, load_settings
@@ -127,12 +127,12 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     with (
         folder as (usable, warning),
         contextlib.closing(Reporter(usable)) as reporter,
-        ThreadPoolExecutor(_PARALLEL_JOBS) as pool,
+        Pool(_PARALLEL_JOBS) as pool,
     ):
         if batches and warning:
             reporter.warn(warning)
-        reaped = pool.map(lambda b: reap(b._replace(dry_run=dry_run), table, reporter), batches)
-        incidents = list(filter(None, reaped))
+        reaped = [pool.submit(reap, b._replace(dry_run=dry_run), table, reporter) for b in batches]
+    incidents = [incident for future in reaped if (incident := future.result())]
     if as_json:
         click.echo(b"[" + b",".join(store.encode(i).strip() for i in incidents) + b"]")
     else:

@@ -25,7 +25,8 @@ def command(job: tuple[str, ...], **flags: object) -> int:
     """Run a command and watch it."""
     if not job:
         raise HangwatchError("no command was given; write: hangwatch run [OPTIONS] -- COMMAND...")
-    settings = load_settings(flags, Settings(on_stall="auto", incident_dir=UNNAMED))
+    defaults = Settings(on_stall="auto", incident_dir=UNNAMED)
+    settings = load_settings(flags, defaults, runs_the_checkout=True)
     inheritance = Inheritance()
     block_signals()
     with start_reporting(settings) as (reporter, ledger):

@@ -203,6 +203,9 @@ def parse_dump(process: ProcessSample, output: bytes, native: bool) -> Stack:
         raw = msgspec.json.decode(procfs.decode(output), type=list[_Thread])
     except (msgspec.MsgspecError, RecursionError):
         return Stack(pid=process.pid, native=native, error="py-spy's output could not be parsed")
+    # A thread that could not be started leaves a state with no frames and its starter's id.
+    running = {thread.thread_id for thread in raw if thread.frames}
+    raw = [thread for thread in raw if thread.frames or thread.thread_id not in running]
     # py-spy lists the newest thread first.
     with Memory(process.pid) as memory:
         reader = _Reader(process, memory, raw[::-1][:_PY_SPY_THREADS])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from hangwatch.act import kill
 from hangwatch.incident.model import Action
 from hangwatch.judge.curiosity import QUIET_SECONDS
+from hangwatch.judge.graph import Graph
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
 from hangwatch.judge.verdict import Decision
 from hangwatch.observe import procfs
@@ -121,13 +122,16 @@ class Watcher:
         self.cases.follow(self.assessment)
         # Ending the unit that holds the culprit may be all that the others need.
         for verdict in sorted(self.assessment.verdicts, key=lambda v: not v.has_own_culprit):
-            graph = verdict.graph
-            is_fresh = examined.isdisjoint((*graph.nodes, *(p.pid for p in graph.unit.live)))
-            if is_fresh and self.cases.hear(verdict):
+            if self._is_fresh(verdict.graph, examined) and self.cases.hear(verdict):
                 return 0  # Ending takes time too, in which the other units may have gone on.
         delay = self._delay(self.assessment)
         self._is_relaxed = delay == RELAXED_INTERVAL
         return SHORT_INTERVAL if examined or self.cases.is_busy else delay
+
+    def _is_fresh(self, graph: Graph, examined: set[int]) -> bool:
+        """Newcomers do not count, or a loop that starts programs would put its deadline off."""
+        involved = (*graph.unit.live, *(node.process for node in graph.nodes.values()))
+        return examined.isdisjoint(p.pid for p in involved if p.first_seen < graph.scene.now)
 
     def _delay(self, assessment: Assessment) -> float:
         history, settings = self.judge.history, self.settings
