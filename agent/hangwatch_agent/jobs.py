@@ -4,6 +4,7 @@ import functools
 import syslog
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -28,13 +29,31 @@ from hangwatch_agent.watching import JobWatch
 MAX_JOBS_PER_USER = 256
 
 
-def _read(root: Resident) -> tuple[Origin, Resident]:
-    """The job's origin, and its first process as it may be written down."""
-    secrets = secrets_of(root.pid)
+class _Masked(NamedTuple):
+    """The parts of a job's record that can hold a secret, as they may be written down."""
+
+    root: Resident
+    origin: Origin
+
+
+def _read(root: Resident) -> tuple[Origin, _Masked]:
+    secrets, origin = secrets_of(root.pid), read_origin(root.pid)
     command = secrets.mask(join_arguments(root.argv))
-    argv = root.argv if command == " ".join(root.argv) else (command,)
-    masked = replace(root, argv=argv, variables=seal(root.variables, secrets))
-    return read_origin(root.pid), masked
+    masked = replace(
+        root,
+        argv=root.argv if command == " ".join(root.argv) else (command,),
+        cwd=root.cwd and secrets.mask_name(root.cwd),
+        variables=seal(root.variables, secrets),
+    )
+    stdin, outer_test = seal((origin.stdin, origin.outer_test), secrets)
+    return origin, _Masked(masked, origin._replace(stdin=stdin, outer_test=outer_test))
+
+
+def _restored(stored: Resident, live: Resident | None) -> Resident:
+    """Rules must see what the state file has masked."""
+    if live is None or not live.argv or MASK not in f"{stored.command} {stored.cwd}":
+        return stored
+    return replace(stored, argv=live.argv, cwd=live.cwd)
 
 
 class Jobs:
@@ -52,7 +71,7 @@ class Jobs:
         self.settled: set[int] = set()
         self._table, self._patience, self._reporter, self._fuse = table, patience, reporter, fuse
         self._watches: dict[str, JobWatch] = {}
-        self._masked_roots: dict[str, Resident] = {}
+        self._masked: dict[str, _Masked] = {}
         self._stopping: dict[str, JobWatch] = {}
         self._live: dict[str, tuple[JobRecord, Policy]] = {}
 
@@ -63,11 +82,10 @@ class Jobs:
     def remember(self, node: Node, config: Config) -> None:
         """Forget what has gone, and let new processes inherit their parent's job."""
         members, jobs = self.roster.members, self.roster.jobs
-        for key in jobs.keys() - self._masked_roots.keys():
-            # It has come from the state file, and rules must see the real command line.
-            root = self._masked_roots[key] = jobs[key].root
-            if (live := node.find(root.identity)) and live.argv and MASK in root.command:
-                jobs[key] = replace(jobs[key], root=replace(root, argv=live.argv))
+        for key in jobs.keys() - self._masked.keys():
+            job = jobs[key]  # It has come from the state file.
+            self._masked[key] = _Masked(job.root, job.origin)
+            jobs[key] = replace(job, root=_restored(job.root, node.find(job.root.identity)))
         for key, watch in (self._stopping | self._watches).items():
             for pid, start in watch.seen:
                 members.setdefault(pid, Membership(start, key))
@@ -84,14 +102,13 @@ class Jobs:
                     pending.append(child)
         for key in jobs.keys() - {member.job for member in members.values()}:
             del jobs[key]
-            self._masked_roots.pop(key, None)
+            self._masked.pop(key, None)
 
     def masked_roster(self) -> Roster:
         """For the state file, which may lie among the incidents."""
-        jobs = {
-            key: replace(job, root=self._masked_roots.get(key, job.root))
-            for key, job in self.roster.jobs.items()
-        }
+        jobs = self.roster.jobs.copy()
+        for key, masked in self._masked.items():
+            jobs[key] = replace(jobs[key], root=masked.root, origin=masked.origin)
         return Roster(jobs, self.roster.members)
 
     def _enrol(self, node: Node, key: str, root: Resident) -> None:
@@ -110,7 +127,7 @@ class Jobs:
                 return
         if read := self._patience.call(("origin", root.identity), functools.partial(_read, root)):
             self._enrol(node, key := f"{root.pid}-{root.start}", root)
-            origin, self._masked_roots[key] = read
+            origin, self._masked[key] = read
             jobs[key] = JobRecord(
                 kind=found.kind, root=root, owners=(root.identity,), origin=origin
             )

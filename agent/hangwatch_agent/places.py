@@ -56,6 +56,8 @@ def prepare_places(config: Config) -> Places:
     given = config.runtime_dir or from_systemd("RUNTIME_DIRECTORY")
     runtime = _first_usable("runtime directory", given, runtime_dirs(), 0o755)
     # Whoever can replace the socket can pose as the agent.
+    if trust.is_stranger(owner := runtime.parent.stat().st_uid):
+        raise HangwatchError(f"cannot use the runtime directory {runtime}: uid {owner} can move it")
     if reason := trust.distrust(runtime.stat()):
         raise HangwatchError(f"cannot use the runtime directory {runtime}: {reason}")
     incidents = None

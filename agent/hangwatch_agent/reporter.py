@@ -50,7 +50,6 @@ class AgentReporter(Reporter):
     def __init__(self, settings: Settings, archive: Archive, metrics: Metrics) -> None:
         super().__init__(settings)
         self.archive, self._metrics = archive, metrics
-        self._secrets = Secrets(os.environ)
         self._to_journal = _writes_to_journal()
         self._lock = threading.Lock()
         self._resumed: dict[str, _Resumed] = {}
@@ -63,13 +62,13 @@ class AgentReporter(Reporter):
     def log(self, message: str, priority: int = syslog.LOG_INFO) -> None:
         """One line, whatever a job has put in it. The journal reads the priority's prefix."""
         prefix = f"<{priority}>" if self._to_journal else "hangwatch-agent: "
-        self.tell(f"{prefix}{inert(shorten(self._secrets.mask(message), 2000))}\n")
+        self.tell(f"{prefix}{inert(shorten(message, 2000))}\n")
 
     def warn(self, message: str) -> None:
         self.log(message, syslog.LOG_WARNING)
 
     def error(self, message: str) -> None:
-        self.log(message, syslog.LOG_ERR)
+        self.log(Secrets(os.environ).mask(message), syslog.LOG_ERR)
 
     def load(self, entry: Entry) -> Incident | None:
         try:

@@ -75,6 +75,22 @@ def test_a_job_that_waits_for_another_users_process_learns_only_its_pid(machine)
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
 
 
+def test_a_job_that_its_own_user_may_not_read_has_no_stack_and_is_still_ended(machine):
+    machine.sandbox.write(
+        "test_closed.py",
+        """
+        import ctypes, threading
+        ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+        def test_PRIVATE():
+            threading.Event().wait()
+        """,
+    )
+    machine.start_agent("--stall-timeout", "2", "--on-stall", "auto")
+    machine.start(*as_user(1234), "pytest", "-qs", "--noconftest", "test_closed.py")
+    [incident] = machine.await_incidents("stall", status="ended")
+    assert "PRIVATE" not in json.dumps(incident)
+
+
 def test_ranks_that_a_hub_has_joined_to_another_users_are_told_nothing_of_them():
     incident = stall()
     own, other = (replace(p, uid=1000 + p.rank) for p in incident.processes if p.role == "rank")
@@ -124,6 +140,8 @@ def test_reap_in_a_users_checkout_goes_on_and_writes_only_there(machine, checkou
     assert list(roots.iterdir()) == []
     modes = [stat.S_IMODE(path.stat().st_mode) for path in checkout.glob("*/*.json")]
     assert modes == ([] if trap == "link" else [0o600])
+    assert (checkout / "hangwatch-incidents").lstat().st_uid == 1234
+    assert roots.stat().st_uid == 0
 
 
 def test_run_in_a_users_checkout_takes_its_timeouts_but_not_its_places(sandbox, checkout):
@@ -172,6 +190,7 @@ def test_a_link_that_appears_during_the_job_is_not_followed(sandbox, checkout):
         ["hangwatch", "keygen", "checkout/link/keys"],
         ["hangwatch-agent", "--dry-run", "--incident-dir", "checkout/link/below"],
         ["hangwatch-agent", "--dry-run", "--runtime-dir", "checkout"],
+        ["hangwatch-agent", "--runtime-dir", "checkout/new", "--dry-run"],
         ["hangwatch-agent", "--check", "--config", "checkout/agent.toml"],
     ],
     ids=lambda command: " ".join(command[:3]),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hangwatch.incident import sealing
 from hangwatch.judge import describe
 from tests.support import HANGWATCH, wait_for
 
@@ -80,7 +81,7 @@ def test_odd_names_and_a_huge_command_line(sandbox):
         threading.Event().wait()
     """,
     )
-    assert len(incident["processes"][0]["command"]) <= describe.MAX_COMMAND
+    assert len(incident["processes"][0]["command"]) <= sealing.MAX_COMMAND
     assert "\ufffd" in incident["processes"][0]["command"]
 
 

@@ -280,8 +280,8 @@ def test_beats_that_stop_while_it_works_are_reported_and_never_ended():
 
 @pytest.mark.parametrize("gap", ["counters", "threads", "descriptors"])
 def test_auto_ends_nothing_that_could_not_be_followed(gap):
-    assert verdict_of("hung/thread_deadlock").decide("auto").end
-    verdict = verdict_of("hung/thread_deadlock", lambda p: replace(p, unseen=gap))
+    assert verdict_of("hung/polls_for_ever").decide("auto").end
+    verdict = verdict_of("hung/polls_for_ever", lambda p: replace(p, unseen=gap))
     assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
     assert gap in verdict.decide("auto").reason
 

@@ -8,9 +8,10 @@ import sys
 
 import msgspec
 from hypothesis import given, settings, strategies
+from msgspec.structs import replace
 
 from hangwatch.incident import store
-from hangwatch.incident.model import Incident
+from hangwatch.incident.model import CiJob, Incident
 from hangwatch.incident.sealing import seal
 from hangwatch.masking.secrets import Secrets
 from hangwatch.report.ci import announce
@@ -78,6 +79,7 @@ class Planted:
         self.variables = {
             "DB_PASSWORD": self.secret,
             "DEPLOY_KEY": KEY,
+            "PYTEST_CURRENT_TEST": f"outer.py::test[{self.secret}] (call)",
             "CI_JOB_ID": "7",
             "CI_JOB_URL": f"https://ci.example/{self.secret}",
         }
@@ -118,7 +120,8 @@ def filled(kind, text, name=""):
 )
 def test_every_field_of_an_incident_is_masked_before_it_is_cut(secret, before, after):
     incident = filled(msgspec.inspect.type_info(Incident), "x" * before + secret + "y" * after)
-    incident = msgspec.structs.replace(incident, id="one", created_at="2026-01-01T00:00:00Z")
+    job = replace(incident.job, ci=replace(incident.job.ci, system="gitlab", id="1", leg=None))
+    incident = replace(incident, id="one", created_at="2026-01-01T00:00:00Z", job=job)
     assert store.encode(incident).decode().count(secret) > 40
     sealed, text = seal(incident, Secrets({"TOKEN": secret})), io.StringIO()
     render_text(sealed, everything=True, stream=text)
@@ -141,6 +144,15 @@ def test_our_own_words_stay_even_if_they_are_somebodys_password():
     words = (incident.cause, incident.status, incident.id, incident.created_at)
     sealed = seal(incident, Secrets({f"TOKEN_{n}": word for n, word in enumerate(words)}))
     assert (sealed.cause, sealed.status, sealed.id, sealed.created_at) == words
+
+
+def test_a_password_that_is_a_plain_word_leaves_the_names_of_the_jobs_code():
+    incident, ci = stall(), CiJob(system="github", id="77/1/test-project")
+    incident = replace(incident, job=replace(incident.job, ci=ci), output_tail="login project")
+    sealed = seal(incident, Secrets({"DB_PASSWORD": "project", "A_TOKEN": "test_train"}))
+    assert (sealed.test, sealed.job.ci) == (incident.test, ci)
+    assert sealed.culprits[0].frame.file == "/srv/ci/project/tests/test_train.py"
+    assert sealed.output_tail == "login ***"
 
 
 def test_an_incident_without_secrets_is_unchanged():

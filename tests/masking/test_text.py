@@ -4,7 +4,7 @@ import base64
 import json
 import random
 import string
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings, strategies
@@ -16,6 +16,10 @@ mask = Secrets().mask
 _LETTERS = random.Random(1).choices(string.ascii_letters + string.digits + "+/", k=48 * 64)
 KEY_LINES = ["".join(_LETTERS[at : at + 64]) for at in range(0, len(_LETTERS), 64)]
 KEY = "\n".join(["-----BEGIN RSA PRIVATE KEY-----", *KEY_LINES, "-----END RSA PRIVATE KEY-----"])
+
+
+def encode64(text):
+    return base64.b64encode(text.encode()).decode()
 
 
 def mask_command(arguments):
@@ -78,6 +82,9 @@ def test_text_without_a_secrets_name_changes_only_in_a_url(text):
         ("Cookie: a=s3; b=cr3t\nHost: x", "Cookie: ***\nHost: x"),
         ('password = "s3 \\" cr3t…', "password = ***"),
         ("open https://me:s3cr…", "open https://me:***…"),
+        ("\x1b[36mpassword\x1b[0m=\x1b[35ms3cr3t", "\x1b[36mpassword\x1b[0m=\x1b[35m***"),
+        ("BEARER s3cr3t; MYSQL -u me -ps3cr3t db", "BEARER ***; MYSQL -u me -p*** db"),
+        ("rails --secret-key-base s3cr3t", "rails --secret-key-base ***"),
         ("login ghp_s3cr…", "login ***…"),
     ],
 )
@@ -116,11 +123,53 @@ def test_no_line_of_a_private_key_is_left(secrets, printed):
 
 @pytest.mark.parametrize(
     "spell",
-    [str, ascii, json.dumps, quote, lambda text: base64.b64encode(text.encode()).decode()],
+    [str, repr, ascii, json.dumps, quote, quote_plus, str.encode, encode64],
 )
 def test_a_value_is_known_in_its_usual_encodings(spell):
-    value = "p@ß wo\\rd"
-    assert Secrets({"DB_PASSWORD": value}).mask(spell(value)).strip("'\"=") == "***"
+    value = "p@ß wo\\r/d"
+    assert Secrets({"DB_PASSWORD": value}).mask(str(spell(value))).strip("b'\"=") == "***"
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_value_is_known_in_basic_authentication(user):
+    password = KEY_LINES[0][:24]
+    masked = Secrets({"DB_PASSWORD": password}).mask(encode64(f"{user}:{password}"))
+    assert len(masked.replace("***", "")) <= 12
+
+
+@pytest.mark.parametrize(
+    "name", ["DEPLOY_PSW", "API_KEY2", "DB_PW", "SLACK_WEBHOOK_URL", "SENTRY_DSN", "SSHKEY"]
+)
+def test_the_usual_names_of_secret_variables(name):
+    value = "/" + KEY_LINES[0].replace("+", "")[:39]
+    assert Secrets({name: value}).mask(f"<{value[:30]}>") == "<***>"
+
+
+@pytest.mark.parametrize("name", ["SONAR_PROJECT_KEY", "CACHE_KEY", "AUTH_HOST", "SECRET_NAME"])
+def test_a_label_is_no_secret(name):
+    assert Secrets({name: "ordinary1"}).mask("ordinary1") == "ordinary1"
+
+
+@pytest.mark.parametrize(
+    ("line", "masked"),
+    [
+        ("next_token = token_queue.get()", "next_token = token_queue.get()"),
+        ('token = os.getenv("T", "s3cr3t")', "token = os.getenv(***, ***)"),
+        ("API_KEY: str = b's3cr3t'", "API_KEY: str = ***"),
+        ("wait()  # password = s3cr3t", "wait()  # password = ***"),
+        ('get("https://host/?token=s3cr3t")', 'get("https://host/?token=***")'),
+    ],
+)
+def test_a_source_line_keeps_its_code(line, masked):
+    assert Secrets().mask_source(line) == masked
+
+
+def test_tests_stay_apart_unless_their_parameters_are_secret():
+    mask_test = Secrets({"TOKEN": "hunter2"}).mask_test
+    for test in ("t.py::test[max_tokens=auto-fp16]", "t.py::test_token[key=a-1]", "t.py::test"):
+        assert mask_test(test) == test
+    assert mask_test("t.py::test[1-password=x]") == "t.py::test[1-password=***]"
+    assert mask_test("t.py::test[hunter2-1]") == "t.py::test[***-1]"
 
 
 @settings(derandomize=True, database=None, max_examples=300)
@@ -133,6 +182,7 @@ def test_a_cut_leaves_at_most_two_characters_of_a_value(value, limit):
 def test_values_are_learned_from_urls_and_arguments():
     secrets = Secrets({"DATABASE_URL": "postgres://me:first%21one@db/x", "EDITOR": "ordinary"})
     secrets.learn_arguments(["train", "--api-key", "second", "--no-auth", "train.py"])
+    secrets.learn_arguments(["train", "--dataset-key", "ordinary"])
     assert secrets.mask("first!one second ordinary train.py") == "*** *** ordinary train.py"
 
 

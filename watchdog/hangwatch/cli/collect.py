@@ -12,8 +12,6 @@ from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.audience import file_mode
 from hangwatch.incident.reading import decode_incident
-from hangwatch.incident.sealing import seal
-from hangwatch.masking.secrets import Secrets
 from hangwatch.node import control
 from hangwatch.node.options import runtime_dir_flag
 from hangwatch.observe.origin import ci_job
@@ -30,8 +28,7 @@ def command(folder: Path, everything: bool, runtime_dir: str | None) -> int:
     Outside a CI job, that is all of your incidents; for root, everybody's.
     """
     store.check_writable(folder)
-    # Masked as it is in the incidents.
-    ci = None if everything else seal(ci_job(os.environ), Secrets(os.environ))
+    ci = None if everything else ci_job(os.environ)
     count = 0
     for line in control.ask(control.Question(ask="incidents", ci=ci), runtime_dir):
         incident = decode_incident(line)

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from hangwatch import trust
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.settings import Settings
@@ -15,6 +17,7 @@ from hangwatch.settings import Settings
 UNNAMED = ""
 # Nothing can be made below it, so each incident goes to standard error.
 NOWHERE = os.devnull
+_INCIDENT_FILE = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}\.json")
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
@@ -40,6 +43,20 @@ def usable_folder(settings: Settings) -> Iterator[tuple[Settings, str | None]]:
         if substitute:
             with contextlib.suppress(OSError):
                 os.rmdir(substitute)
+
+
+def give_to_owner_of_parent(folder: Path) -> None:
+    """Root's folder in a user's checkout would be in the way of their next job and their clean-up.
+
+    The files in it stay root's.
+    """
+    with contextlib.suppress(OSError), trust.reached(folder) as handle:
+        parent, own = os.stat("..", dir_fd=handle), os.fstat(handle)
+        # The user may have moved another of root's folders to that name meanwhile.
+        names = os.listdir(path := f"/proc/self/fd/{handle}")
+        is_ours = own.st_uid == os.geteuid() and all(_INCIDENT_FILE.fullmatch(n) for n in names)
+        if names and is_ours and trust.is_stranger(parent.st_uid):
+            os.chown(path, parent.st_uid, parent.st_gid)
 
 
 def _private_folder() -> str | None:

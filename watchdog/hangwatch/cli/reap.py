@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from hangwatch import trust
-from hangwatch.cli.folder import UNNAMED, usable_folder
+from hangwatch.cli.folder import UNNAMED, give_to_owner_of_parent, usable_folder
 from hangwatch.cli.options import setting_flags
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
@@ -123,6 +123,7 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     batches = _find(table, known, scope, settings)
     # A folder that the user named matters only if something is to be ended.
     is_checked = settings.incident_dir == UNNAMED or (batches and not dry_run)
+    is_new = settings.incident_dir == UNNAMED and not os.path.lexists(Settings().incident_dir)
     folder = usable_folder(settings) if is_checked else contextlib.nullcontext((settings, None))
     with (
         folder as (usable, warning),
@@ -133,6 +134,8 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
             reporter.warn(warning)
         reaped = [pool.submit(reap, b._replace(dry_run=dry_run), table, reporter) for b in batches]
     incidents = [incident for future in reaped if (incident := future.result())]
+    if incidents and is_new:
+        give_to_owner_of_parent(reporter.folder)
     if as_json:
         click.echo(b"[" + b",".join(store.encode(i).strip() for i in incidents) + b"]")
     else:

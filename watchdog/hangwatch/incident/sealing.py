@@ -9,9 +9,11 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
-from hangwatch.incident.model import Incident
+from hangwatch.incident.model import CiJob, Incident
 from hangwatch.masking.secrets import Secrets
 from hangwatch.text import shorten
+
+MAX_COMMAND = 1000
 
 Sealed = TypeVar("Sealed")
 
@@ -20,8 +22,17 @@ OUTPUT_GAP = "\n\0\n"
 
 # hangwatch makes these itself, and finds records by them.
 _OWN_FIELDS = ("created_at", "host", "on_host", "silent", "signal", "kind", "cause", "row")
+# `collect` finds a job's incidents by its CI ids, in a step that may not have the job's secrets.
+_OWN_IDS: dict[type, tuple[str, ...]] = {Incident: ("id",), CiJob: ("system", "id", "leg")}
+_MASKS = {
+    "file": Secrets.mask_name,
+    "function": Secrets.mask_name,
+    "cwd": Secrets.mask_name,
+    "source": Secrets.mask_source,
+    "test": Secrets.mask_test,
+}
 _CUTS: dict[str, Callable[[str], str]] = {
-    "command": lambda text: shorten(text, 1000),
+    "command": lambda text: shorten(text, MAX_COMMAND),
     "url": lambda text: shorten(text, 500),
     "output_tail": lambda text: "\n".join(part[-8192:] for part in text.split(OUTPUT_GAP)),
 }
@@ -34,7 +45,7 @@ def _is_a_code(annotation: object) -> bool:
 
 @functools.cache
 def _text_fields(record: type[msgspec.Struct]) -> list[str]:
-    own = (*_OWN_FIELDS, "id") if issubclass(record, Incident) else _OWN_FIELDS
+    own = {*_OWN_FIELDS, *(name for base in record.__mro__ for name in _OWN_IDS.get(base, ()))}
     return [
         field.name
         for field in msgspec.structs.fields(record)
@@ -42,23 +53,29 @@ def _text_fields(record: type[msgspec.Struct]) -> list[str]:
     ]
 
 
-def _sealed(value: Any, mask: Callable[[str], str], field: str) -> Any:
+def _sealed(value: Any, seal_text: Callable[[str, str], str], field: str) -> Any:
     match value:
         case str():
-            return _CUTS.get(field, str)(mask(value))
+            return seal_text(value, field)
         case msgspec.Struct():
             names = _text_fields(type(value))
-            changes = {name: _sealed(getattr(value, name), mask, name) for name in names}
+            changes = {name: _sealed(getattr(value, name), seal_text, name) for name in names}
             return msgspec.structs.replace(value, **changes)
         case tuple() | list():
-            return type(value)(_sealed(item, mask, field) for item in value)
+            return type(value)(_sealed(item, seal_text, field) for item in value)
         case dict():
-            return {key: _sealed(item, mask, field) for key, item in value.items()}
+            return {key: _sealed(item, seal_text, field) for key, item in value.items()}
     return value
 
 
 def seal(record: Sealed, secrets: Secrets) -> Sealed:
     """`record` is any nest of structs, tuples, lists and dictionaries."""
+
     # Alike processes repeat the same frames thousands of times.
-    sealed: Sealed = _sealed(record, functools.cache(secrets.mask), "")
+    @functools.cache
+    def seal_text(text: str, field: str) -> str:
+        masked = _MASKS.get(field, Secrets.mask)(secrets, text)
+        return _CUTS.get(field, str)(masked)
+
+    sealed: Sealed = _sealed(record, seal_text, "")
     return sealed

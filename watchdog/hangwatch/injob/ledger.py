@@ -42,8 +42,8 @@ class Ledger:
         self._open()
 
     def start(self, test: str) -> None:
-        name, bracket, parameters = test.partition("[")
-        self._test = quote(f"{name}[{self._secrets.mask(parameters)}" if bracket else name).encode()
+        # Without parameters, it is only the names of a file and a function.
+        self._test = quote(self._secrets.mask_test(test) if "[" in test else test).encode()
         self._started = now = self._now() // 1000
         self._append(_START % (now // _MICRO, now % _MICRO, self._who, self._test))
 

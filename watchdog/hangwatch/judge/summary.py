@@ -29,7 +29,7 @@ def _short_command(process: ProcessHistory) -> str:
     apart from its flag, or from its start, a secret could no longer be told."""
     argv = process.sample.argv
     if process.is_private:
-        return "another user's"
+        return "unreadable"
     if "-c" in argv[:4] or not argv:
         return process.sample.name
     words = [argv[0] if " " in argv[0] else os.path.basename(argv[0])]

@@ -7,8 +7,7 @@ from hangwatch.judge.graph import Graph
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.observe.model import Blocked, Unseen
 
-_GAPS: dict[Unseen, str] = {
-    "private": "may not be read by the job's user",
+_GAPS: dict[Unseen | None, str] = {
     "counters": "has I/O counters that cannot be read",
     "threads": "has too many threads to follow",
     "descriptors": "has too many descriptors to follow",
@@ -47,6 +46,14 @@ def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
                 yield f"pid {process.pid} waits for its output to be read outside the job"
 
 
+def _may_hide_work(graph: Graph, process: ProcessHistory, quiet_since: float) -> bool:
+    """One that has not run has done nothing, but another user's may wait for anything."""
+    has_run = any(thread.woke_at > quiet_since for thread in process.threads.values())
+    is_foreign = all(root.sample.uid != process.sample.uid for root in graph.unit.roots)
+    is_awaited = process.pid in graph.nodes and (is_foreign or process.sample.unseen == "threads")
+    return has_run or is_awaited
+
+
 def unknowns(graph: Graph, quiet_since: float) -> Iterator[str]:
     """Each in words."""
     for node in graph.end_nodes:
@@ -58,8 +65,7 @@ def unknowns(graph: Graph, quiet_since: float) -> Iterator[str]:
     awaited = [node.process for node in graph.nodes.values() if node.process.alive]
     for process in dict.fromkeys((*awaited, *graph.unit.live)):
         yield from _held_up_output(graph, process)
-        has_stirred = any(thread.woke_at > quiet_since for thread in process.threads.values())
-        if (gap := process.sample.unseen) and (has_stirred or process.pid in graph.nodes):
+        if (gap := process.sample.unseen) in _GAPS and _may_hide_work(graph, process, quiet_since):
             yield f"pid {process.pid} {_GAPS[gap]}"
         if (beat := process.sample.heartbeat) and len(beat.sections) >= MAX_SECTIONS:
             yield f"pid {process.pid} has too many open sections to follow"

@@ -13,12 +13,17 @@ Span = tuple[int, int]
 _LONGEST_NAME = 80
 _SECRET_WORD = re.compile(
     r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|credential|auth(?:orization)?|cookie|signature"
-    r"|(?:api|access|account|private|secret|license|wandb)key|(?<![a-z])(?:key|sig|pat))"
-    r"|(?<=[a-z])Key"
+    r"|(?:api|access|account|private|secret|license|wandb|ssh|master|deploy|signing)key"
+    r"|webhook(?:[-_]url)?|(?<![a-z])(?:key|sig|pat|psw|pw|dsn))|(?<=[a-z])Key"
 )
-_ENDING = re.compile(r"s?|[-_]?(?:id|key|value|string)", re.IGNORECASE)
+# These words mean a secret wherever they stand. The others also name ordinary things.
+SURE_NAME = re.compile(r"(?i)passw|passphrase|secret|token(?!s)|(?:api|access|private)[-_]?key")
+_LABEL = re.compile(r"(?i)(?:^|[-_])(?:cache|project|step|group|sort|partition|primary)[-_]key$")
+_ENDING = re.compile(r"s?\d{0,2}|[-_]?(?:id|key|value|string|base)", re.IGNORECASE)
 # As in SECRET_KEY_BASE or API_TOKEN_PROD. TOKEN_FILE only says where one is.
-_QUALIFIER = re.compile(r"s?_(?!(?:\w+_)?(?:DIR|FILE|PATH|SOCK|URL)$)\w+", re.IGNORECASE)
+_QUALIFIER = re.compile(
+    r"(?i)s?_(?!(?:\w+_)?(?:DIR|FILE|PATH|SOCK|URL|HOST|SERVER|NAME|USER|BACKEND|TYPE|MODE)$)\w+"
+)
 # Ordinary messages put a colon after these.
 _PLAIN_WORDS = frozenset({"key", "keys", "sig", "pat", "pass", "auth", "pwd", "signature"})
 
@@ -30,7 +35,8 @@ _BARE = r"""(?:[^\s"'&;,)]|[&;,)](?=\w)(?![\w-]{1,40}[=:]))+"""
 # A prefix or a call may come before the literal: b"...", SecretStr("...").
 _VALUE = rf"(?P<value>{_QUOTED}|(?:[bfru]{{1,2}}|[\w.]{{1,60}}[(\[])(?:{_QUOTED})|{_BARE})"
 _NAME_END = r"""(?:\\?["'])?\]?"""
-_GAP = r"[ \t]{0,40}"
+# Loggers put colours between a name and its value.
+_GAP = r"(?:[ \t]|\x1b\[[0-9;]{0,12}m){0,40}"
 _ANNOTATION = r"(?:: ?[\w.\[\], |]{1,60}(?= =))?"
 _ASSIGNED = re.compile(rf"{_NAME_END}{_ANNOTATION}{_GAP}(?::=|=>|=(?!=)){_GAP}{_VALUE}")
 _WITH_LITERAL = re.compile(
@@ -38,6 +44,8 @@ _WITH_LITERAL = re.compile(
 )
 _AFTER_COLON = re.compile(rf"{_NAME_END}:(?!:){_GAP}{_VALUE}")
 _HEADER = re.compile(r""": ?(?P<value>[^\n"']+)""")
+_LITERAL = re.compile(_QUOTED)
+_CODE = re.compile(r""" = (?![bfru]{0,2}["'])[A-Za-z_(\[{]""")
 _AFTER_FLAG = re.compile(rf" {{1,40}}(?!-){_VALUE}")
 
 
@@ -47,7 +55,9 @@ def is_secret_name(name: str, *, may_be_qualified: bool = True) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_secret(name: str, may_be_qualified: bool) -> bool:
-    return name not in ("PWD", "OLDPWD") and any(
+    if name in ("PWD", "OLDPWD") or _LABEL.search(name):
+        return False
+    return any(
         _ENDING.fullmatch(name, word.end())
         or (may_be_qualified and _QUALIFIER.fullmatch(name, word.end()))
         for word in _SECRET_WORD.finditer(name)
@@ -74,14 +84,34 @@ def _forms(name: str) -> Iterator[re.Pattern[str]]:
             yield _AFTER_COLON
 
 
-def named_secrets(text: str) -> Iterator[Span]:
+def _named_values(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     position = 0 if _SECRET_WORD.search(text) else len(text)
     while word := _WORD.search(text, position):
         position = word.end()
         matches = (form.match(text, position) for form in _forms(word[0]))
         if (found := next(filter(None, matches), None)) and not _is_count(word[0], found["value"]):
-            yield found.span("value")
+            yield word[0], found
             position = found.end()
+
+
+def named_secrets(text: str) -> Iterator[Span]:
+    return (found.span("value") for _, found in _named_values(text))
+
+
+def named_secrets_in_parameters(text: str) -> Iterator[Span]:
+    """Of a test's id, where `key=a` and `key=b` must stay two tests."""
+    return (found.span("value") for name, found in _named_values(text) if SURE_NAME.search(name))
+
+
+def named_secrets_in_source(line: str) -> Iterator[Span]:
+    """In `token = queue.get()` the value is code, and only its literals can be secret."""
+    code_at = len(line)
+    for _, found in _named_values(line):
+        if _CODE.match(line, found.start("value") - 3) and "#" not in line[: found.start()]:
+            code_at = min(code_at, found.start("value"))
+        else:
+            yield found.span("value")
+    yield from (literal.span() for literal in _LITERAL.finditer(line, code_at))
 
 
 def _names_secret(name: str, value: str, *, may_be_qualified: bool) -> bool:

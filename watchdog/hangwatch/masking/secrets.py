@@ -2,17 +2,27 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
-from hangwatch.masking.names import Span, is_secret_name, named_secrets, secret_arguments
+from hangwatch.masking.names import (
+    SURE_NAME,
+    Span,
+    is_secret_name,
+    named_secrets,
+    named_secrets_in_parameters,
+    named_secrets_in_source,
+    secret_arguments,
+)
 from hangwatch.masking.shapes import URL_PASSWORD, shaped_secrets
 from hangwatch.masking.values import SHORTEST_VALUE, ValueIndex
 
 MASK = "***"
 MAX_CHARACTERS = 1 << 20
 MAX_VALUES = 8192
+_LONGEST_URL = 4096
 _FILE_NAME = re.compile(r"\.py\b|\A[a-z_.-]*/[a-z_./-]*\Z")
+_PLAIN_WORD = re.compile(r"[a-z_./-]{1,16}")
 
 
 def join_arguments(arguments: Sequence[str]) -> str:
@@ -23,13 +33,23 @@ def join_arguments(arguments: Sequence[str]) -> str:
     return " ".join(words)
 
 
-def _without(text: str, spans: Iterable[Span]) -> str:
-    kept, position = [], -1
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
     for start, end in sorted(spans):
-        if start > position:
-            kept += [text[max(position, 0) : start], MASK]
-        position = max(position, end)
-    return "".join(kept) + text[max(position, 0) :]
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _without(text: str, *spans: Iterable[Span]) -> str:
+    """Every search is of the original text, so that no mask can hide a secret from another."""
+    kept, position = [], 0
+    for start, end in _merged(itertools.chain(shaped_secrets(text), *spans)):
+        kept += [text[position:start], MASK]
+        position = end
+    return "".join(kept) + text[position:]
 
 
 class Secrets:
@@ -39,7 +59,7 @@ class Secrets:
         self.is_full = False
         self._values: set[str] = set()
         self._characters = 0
-        self._index: ValueIndex | None = None
+        self._index = ValueIndex(())
         for name, value in (variables or {}).items():
             self.learn_variable(name, value)
 
@@ -47,14 +67,17 @@ class Secrets:
         if is_secret_name(name):
             self._learn(value)
         if "@" in value:
-            for found in URL_PASSWORD.finditer(value):
+            for found in URL_PASSWORD.finditer(value, 0, _LONGEST_URL):
                 self._learn(unquote(found[1]))
 
     def learn_arguments(self, arguments: Sequence[str]) -> None:
         """The program may print what it was given."""
         for position, secret in secret_arguments(arguments):
-            # After a switch, as in `--no-auth train.py`, it is only the next argument.
-            if secret != arguments[position] or not _FILE_NAME.search(secret):
+            name = arguments[position].removesuffix(secret)
+            # As in `--no-auth train.py` or `--dataset-key wikitext`.
+            is_next_argument = not name and _FILE_NAME.search(secret)
+            is_sure = SURE_NAME.search(name or arguments[position - 1])
+            if not is_next_argument and (is_sure or not _PLAIN_WORD.fullmatch(secret)):
                 self._learn(secret)
 
     def _learn(self, value: str) -> None:
@@ -65,11 +88,28 @@ class Secrets:
         else:
             self._values.add(value)
             self._characters += len(value)
-            self._index = None
+
+    def _known(self, text: str) -> Iterator[Span]:
+        # Another thread may be learning meanwhile, so the index says what it was made from.
+        if (index := self._index).size != len(self._values):
+            index = self._index = ValueIndex(self._values.copy())
+        return index.find(text)
 
     def mask(self, text: str) -> str:
-        """Every search is of the original text, so that no mask can hide a secret from another."""
-        index = self._index = self._index or ValueIndex(self._values.copy())
-        return _without(
-            text, itertools.chain(index.find(text), named_secrets(text), shaped_secrets(text))
+        return _without(text, self._known(text), named_secrets(text))
+
+    def mask_source(self, line: str) -> str:
+        return _without(line, self._known(line), named_secrets_in_source(line))
+
+    def mask_name(self, name: str) -> str:
+        """Of a file or a function. `test_postgres.py` is not named after a password "postgres"."""
+        known = _merged(self._known(name))
+        return _without(name, (span for span in known if not _PLAIN_WORD.fullmatch(name, *span)))
+
+    def mask_test(self, test: str) -> str:
+        name, bracket, rest = test.partition("[")
+        parameters = rest.removesuffix("]")
+        masked = _without(
+            parameters, self._known(parameters), named_secrets_in_parameters(parameters)
         )
+        return f"{self.mask_name(name)}{bracket}{masked}{rest[len(parameters) :]}"

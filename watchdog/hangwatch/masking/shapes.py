@@ -9,7 +9,9 @@ from collections.abc import Iterator
 
 from hangwatch.masking.names import Span
 
-URL_PASSWORD = re.compile(r"://[^/\s:@]{0,200}:(?!\d{1,5}/)(\S{1,400}(?=@)|[^\s/]{1,400}(?=…))")
+URL_PASSWORD = re.compile(
+    r"://[^/\s:@]{0,200}:(?!\d{1,5}/)((?:(?!://)\S){1,400}(?=@)|[^\s/]{1,400}(?=…))"
+)
 _TOKEN_PREFIX = r"gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|pypi-AgE|AIza"
 _SHAPES = (
     URL_PASSWORD,
@@ -18,8 +20,8 @@ _SHAPES = (
         (
             r"://([\w-]{20,400})(?=@|…)",
             r"(?<!\S)\w{1,64}:([^\s@]{1,400})(?=@tcp\()",
-            r"\b[Bb]earer ([\w.~+/=-]{4,})",
-            r"\b(?:(?:mysql|mariadb)\w{0,12} (?:[^\n]{0,400}? )?-p|sshpass -p ?)(\S+)",
+            r"\b(?i:bearer) ([\w.~+/=-]{4,})",
+            r"\bsshpass -p ?(\S+)",
             r"(?<!\S)(?:-u|--user)[ =][^\s:]{1,200}:(\S+)",
             rf"(?<![^\W_])((?:{_TOKEN_PREFIX})(?:[\w-]{{16,}}|[\w-]{{1,15}}(?=…)))",
             r"(?<![^\W_])((?:hf_|npm_|A[KS]IA)(?:[A-Za-z0-9]{16,}|[A-Za-z0-9]{1,15}(?=…)))",
@@ -27,6 +29,8 @@ _SHAPES = (
         ),
     ),
 )
+_DATABASE_COMMAND = re.compile(r"\b(?i:mysql|mariadb)\w{0,12} .{0,400}\S*")
+_JOINED_FLAG = re.compile(r" -p(\S+)")
 _KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 
@@ -44,7 +48,14 @@ def _private_keys(text: str) -> Iterator[Span]:
         yield from (line.span() for line in _KEY_LINE.finditer(text, position))
 
 
+def _database_passwords(text: str) -> Iterator[Span]:
+    """`-pSECRET` is one only after these programs."""
+    for command in _DATABASE_COMMAND.finditer(text):
+        yield from (flag.span(1) for flag in _JOINED_FLAG.finditer(text, *command.span()))
+
+
 def shaped_secrets(text: str) -> Iterator[Span]:
     for shape in _SHAPES:
         yield from (found.span(1) for found in shape.finditer(text))
+    yield from _database_passwords(text)
     yield from _private_keys(text)

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Collection, Iterator
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from hangwatch.masking.names import Span
 
@@ -12,43 +12,52 @@ from hangwatch.masking.names import Span
 SHORTEST_VALUE = 6
 PIECE = 12
 _SHORTEST_CUT_OFF = 3
-# Beyond this much, pieces no longer overlap, which bounds the memory and still finds whole values.
-_OVERLAPPED_CHARACTERS = 1 << 16
+# These bound the work, shortest values first. Beyond the second, a value is only found whole.
+_ENCODED_CHARACTERS, _OVERLAPPED_CHARACTERS = 12 << 10, 64 << 10
 # These are only found whole, since their pieces would match the job's other paths and links.
-_PLACE = re.compile(r"(?:~|\.{0,2}|https?:/)/[\w./:@-]{1,400}")
+_PLACE = re.compile(r"(?:~|\.{0,2}|https?:/)/[\w./:@-]+")
 _MAX_PLACES = 64
 _CUT = re.compile("…")
 
 
-def _spellings(value: str) -> set[str]:
-    """As logs, test ids, URLs and headers spell it. A log may also put a prefix on each line."""
+def _is_place(value: str) -> bool:
+    """One random key in 64 starts with a slash too."""
+    is_random = "." not in value and sum(map(str.isupper, value)) > len(value) / 5
+    return _PLACE.fullmatch(value) is not None and not is_random
+
+
+def _encodings(value: str) -> Iterator[str]:
+    """As logs, test ids, URLs and headers spell it."""
     data = value.encode(errors="replace")
-    spellings = {
-        value.strip(),
-        value.encode("unicode_escape").decode(),
-        json.dumps(value)[1:-1],
-        quote(data, safe=""),
-        base64.b64encode(data).decode().rstrip("="),
-        *map(str.strip, value.splitlines()),
-    }
-    return {spelling for spelling in spellings if len(spelling) >= SHORTEST_VALUE}
+    yield from (repr(value)[1:-1], repr(data)[2:-1], json.dumps(value)[1:-1])
+    yield from (value.encode("unicode_escape").decode(), quote(data), quote(data, safe=""))
+    yield from (quote_plus(data), base64.b64encode(data).decode().rstrip("="))
+    # Amid other bytes, as in Basic authentication, only its whole groups of three are the same.
+    for start in range(3):
+        yield base64.b64encode(data[start : start + (len(data) - start) // 3 * 3]).decode()
 
 
 class ValueIndex:
     """A search takes a few lookups for each character of the text, however many values it has."""
 
     def __init__(self, values: Collection[str]) -> None:
+        self.size = len(values)
         self._pieces: set[str] = set()
         self._beginnings: set[str] = set()
         self._places: list[str] = []
-        overlapped = 0
+        total = 0
         for value in sorted(values, key=len):
-            if len(self._places) < _MAX_PLACES and _PLACE.fullmatch(value):
+            total += len(value)
+            if len(self._places) < _MAX_PLACES and len(value) < 400 and _is_place(value):
                 self._places.append(value)
-                continue
-            for spelling in _spellings(value):
-                overlapped += len(spelling)
-                self._add(spelling, 1 if overlapped < _OVERLAPPED_CHARACTERS else PIECE)
+            elif total > _OVERLAPPED_CHARACTERS:
+                self._add(value, PIECE)
+            else:
+                # A log may put a prefix on each line.
+                spellings = {value.strip(), *map(str.strip, value.splitlines())}
+                spellings.update(_encodings(value) if total <= _ENCODED_CHARACTERS else ())
+                for spelling in (each for each in spellings if len(each) >= SHORTEST_VALUE):
+                    self._add(spelling, 1)
         self._lengths = {len(piece) for piece in self._pieces}
 
     def _add(self, value: str, step: int) -> None:

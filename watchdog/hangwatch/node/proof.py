@@ -1,5 +1,6 @@
 """Proves which processes are orphans. Pure: it reads nothing, and doubt proves nothing."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -214,7 +215,9 @@ def _is_covered(node: Node, process: Resident) -> bool:
 
 def _family(node: Node, process: Resident) -> str:
     token = node.job_key(process) or _xdist_token(process) or _torchrun_token(process)
-    return f"{process.uid}/{token or f'{process.session}/{process.cwd}'}"
+    # A digest, since it is stored and a job's paths may hold its secrets.
+    digest = hashlib.sha256((token or f"{process.session}/{process.cwd}").encode()).hexdigest()
+    return f"{process.uid}/{digest[:16]}"
 
 
 def _with_descendants(node: Node, reasons: Mapping[int, str], is_kept: Predicate) -> list[Orphan]:

@@ -22,7 +22,9 @@ def is_private(pid: int, user: int | None) -> bool:
 
 
 def _counters_of(thread: ThreadSample) -> ThreadSample:
-    blocked = thread.blocked and replace(thread.blocked, reads=(), writes=(), path=None)
+    if blocked := thread.blocked:
+        is_partial = blocked.call not in ("futex", "wait", "pause")
+        blocked = replace(blocked, reads=(), writes=(), path=None, is_partial=is_partial)
     return replace(thread, name="", blocked=blocked)
 
 
