@@ -3,9 +3,13 @@
 import os
 import socket
 import sys
+import textwrap
 
 import pytest
 
+from hangwatch.judge.judge import Judge
+from hangwatch.observe.model import ProcessSample, Snapshot, ThreadSample
+from hangwatch.settings import Settings
 from tests.agent.machine import UNSHARE, needs_namespace
 from tests.support import HANGWATCH, wait_for
 
@@ -32,6 +36,7 @@ OWNERS = """
 
     def test_stuck(server, request):
         if "plugin" in os.environ["WATCHED_BY"]:
+            own.append(echo("own-before-the-fixture"))
             request.getfixturevalue("asked_for_late")
             own.append(echo("bare-own", env={}))
         own.append(echo("own"))
@@ -60,22 +65,44 @@ def test_only_what_the_test_started_is_ended(sandbox, watched_by, wait):
     assert len(sandbox.incidents()) == 1
 
 
-def test_a_shared_server_whose_exit_the_teardown_waits_for_is_ended(sandbox):
+@pytest.mark.parametrize("wait", ["child.wait()", "child.stdout.read()"])
+def test_a_shared_server_that_its_own_teardown_waits_for_is_ended(sandbox, wait):
     sandbox.write(
         "test_it.py",
-        """
+        f"""
         import subprocess, pytest
         @pytest.fixture(scope="session")
         def server():
-            child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+            child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             yield
-            child.wait()
+            {wait}
         def test_it(server):
             pass
         """,
     )
     assert "1 passed, 1 error" in sandbox.run(*RUN, "pytest").stdout
     assert "SIGTERM" in [action["signal"] for action in sandbox.incidents()[0]["actions"]]
+
+
+def test_a_shared_pools_worker_that_is_stuck_in_the_tests_task_is_ended(sandbox):
+    sandbox.write(
+        "test_it.py",
+        """
+        import multiprocessing, threading, pytest
+        def block():
+            threading.Event().wait()
+        @pytest.fixture(scope="session")
+        def pool():
+            with multiprocessing.Pool(1) as pool:
+                yield pool
+        def test_stuck(pool):
+            pool.apply(block)
+        def test_after(pool):
+            assert pool.apply(abs, [-1]) == 1
+        """,
+    )
+    assert "1 failed, 1 passed" in sandbox.run(*RUN, "pytest").stdout
+    assert len(sandbox.incidents()) == 1
 
 
 @pytest.mark.parametrize("mode", ["loadfile", "loadscope", "loadgroup"])
@@ -98,19 +125,20 @@ def test_an_ended_test_is_not_run_again(sandbox, mode):
     assert f"hangwatch: {incident['cause']}: " in result.stdout
 
 
-def test_a_launcher_gets_time_to_start_its_ranks_again(sandbox):
+@pytest.mark.parametrize(("interval", "policy"), [(0.5, "auto"), (8, "kill")])
+def test_a_launcher_gets_time_to_start_its_ranks_again(sandbox, interval, policy):
     launcher = sandbox.write(
         "launcher.py",
-        """
+        f"""
         import os, subprocess, sys, time
         for code in ("import queue; queue.Queue().get()", "print('second attempt')"):
-            variables = [os.environ | {"RANK": rank, "WORLD_SIZE": "2"} for rank in "01"]
+            variables = [os.environ | dict(RANK=rank, WORLD_SIZE="2") for rank in "01"]
             ranks = [subprocess.Popen([sys.executable, "-c", code], env=v) for v in variables]
             while any(rank.poll() is None for rank in ranks):
-                time.sleep(0.5)
+                time.sleep({interval} if "queue" in code else 0.1)
         """,
     )
-    result = sandbox.run(*RUN, sys.executable, launcher)
+    result = sandbox.run(*RUN, sys.executable, launcher, env={"HANGWATCH_ON_STALL": policy})
     assert (result.returncode, result.stdout.count("second attempt")) == (124, 2)
     assert [len(incident["actions"]) for incident in sandbox.incidents()] == [2]
 
@@ -144,13 +172,19 @@ WRITERS = {
         "import queue, threading; done = queue.Queue()\n"
         "threading.Thread(target=lambda: done.put(print('x' * 3_000_000))).start(); done.get()"
     ),
+    "polling thread": (
+        "import os, queue, select, threading; done = queue.Queue(); os.set_blocking(1, False)\n"
+        "def write(left=3_000_001):\n"
+        "    while left: select.select([], [1], []); left -= os.write(1, b'x' * left)\n"
+        "threading.Thread(target=lambda: done.put(write())).start(); done.get()"
+    ),
 }
 
 
 @needs_namespace
 @pytest.mark.parametrize(
     ("channel", "writer"),
-    [("pipe", "main thread"), ("pipe", "other thread"), ("socket", "main thread")],
+    [*(("pipe", writer) for writer in WRITERS), ("socket", "main thread")],
 )
 def test_output_whose_reader_cannot_be_seen_may_wait(sandbox, channel, writer):
     if channel == "pipe":
@@ -173,6 +207,37 @@ def test_input_whose_writer_cannot_be_seen_may_come_late(sandbox):
     assert "cannot be seen from here" in incident["decision"]
     run.communicate(b"late\n")
     assert run.returncode == 0
+
+
+SEEN_WHOLE = {
+    "event loop": """
+        pairs = [socket.socketpair() for _ in range(20)]
+        async def main():
+            for end, _ in pairs:
+                asyncio.get_running_loop().add_reader(end, print)
+            await asyncio.Event().wait()
+        asyncio.run(main())
+    """,
+    "datagram": """
+        (own := socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", 0))
+        own.recv(1)
+    """,
+    "backlog": """
+        server = socket.create_server("socket", family=socket.AF_UNIX)
+        (client := socket.socket(socket.AF_UNIX)).connect("socket")
+        client.recv(1)
+    """,
+    "terminal": """
+        master, terminal = os.openpty()
+        subprocess.run(["yes"], stdout=terminal)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", SEEN_WHOLE)
+def test_a_wait_whose_other_ends_are_all_in_the_job_is_ended(sandbox, name):
+    job = "import asyncio, os, socket, subprocess" + textwrap.dedent(SEEN_WHOLE[name])
+    assert sandbox.run(*RUN, sys.executable, "-c", job).returncode == 124
 
 
 CROWD = """
@@ -199,6 +264,22 @@ def test_a_thread_beyond_the_limit_works_and_its_hang_is_still_found(sandbox):
     assert (sandbox.folder / "finished").exists()
     assert result.returncode == 124
     assert "64 of at least 302 threads" in sandbox.incidents()[0]["notes"][0]
+
+
+def test_the_work_of_an_unread_thread_counts_after_it_has_exited():
+    def snapshot(time, *others):
+        main = ThreadSample(tid=1, name="job", state="S")
+        job = ProcessSample(
+            pid=1, start=0, ppid=0, parent=0, name="job", state="S", threads=(main, *others)
+        )
+        return Snapshot(time=time, root=1, processes=(job,))
+
+    judge = Judge(Settings(stall_timeout=4))
+    for second in range(1, 8):
+        counts = {"written_bytes": 10 * second, "write_calls": second, "sleeps": second}
+        judge.learn(snapshot(second, ThreadSample(tid=2, name="job", state="S", **counts)))
+    judge.learn(snapshot(8))
+    assert judge.assess(last_chance=True).verdicts == []
 
 
 def test_a_rare_stack_is_kept_from_a_crowd(sandbox):

@@ -203,7 +203,7 @@ def test_very_many_large_values_are_still_found_whole():
     "unit",
     [
         "mysql", "mysql ", "eyJ-", "://a:", "token", "--key ", "key='", 'key="\\', "pass_", "a:",
-        "…", "-----BEGIN PRIVATE KEY-----", "key: ", "key=;", "sk-", " -u ", "a",
+        "…", "-----BEGIN PRIVATE KEY-----", "://", "key: ", "key=;", "sk-", " -u ", "a",
     ],
 )  # fmt: skip
 def test_the_work_is_linear(unit):

@@ -12,9 +12,11 @@ MAGIC = int.from_bytes(b"hangwat1", "little")
 
 # Words. The watcher writes VERDICTS, and raises GREETED, which the process lowers.
 MAGIC_WORD, PID_WORD, BEATS_WORD, PHASE_WORD, GREETED_WORD, VERDICTS_WORD = range(6)
-# Clock ticks since boot * PID_RANGE + the last pid given out. 0 from a plugin that does not say.
-OWNS_AFTER_WORD = 6
-WORD_COUNT = 7
+# Moments in the running test: from when it owns what is started, the start and end of setting up
+# fixtures of a wider scope after that, and the start of tearing one down. Each is the clock ticks
+# since boot * PID_RANGE + the last pid given out, or 0 for none.
+MOMENT_WORDS = BEGAN_WORD, SHARED_FROM_WORD, SHARED_UNTIL_WORD, SHARED_TEARDOWN_WORD = range(6, 10)
+WORD_COUNT = 10
 PID_RANGE = 1 << 23
 
 # Slots and their fields. An absent value is an empty field.

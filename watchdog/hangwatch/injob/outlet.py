@@ -74,7 +74,7 @@ def _create_memory() -> tuple[mmap, Descriptor]:
 
 
 def _carry_over(old: list[int] | memoryview, new: list[int] | memoryview) -> None:
-    for word in (layout.BEATS_WORD, layout.PHASE_WORD, layout.OWNS_AFTER_WORD):
+    for word in (layout.BEATS_WORD, layout.PHASE_WORD, *layout.MOMENT_WORDS):
         new[word] = old[word]
 
 

@@ -1,4 +1,4 @@
-"""Tells the watcher from which moment the processes that pytest starts are the running test's.
+"""Tells the watcher in which moments the processes that pytest starts are the running test's.
 
 The job's environment is left alone, and a child with an environment of its own is known too.
 """
@@ -10,8 +10,20 @@ from collections.abc import Generator
 
 import pytest
 
-from hangwatch.injob.layout import OWNS_AFTER_WORD, PID_RANGE
+from hangwatch.injob.layout import (
+    BEGAN_WORD,
+    PHASE_WORD,
+    PHASES,
+    PID_RANGE,
+    SHARED_FROM_WORD,
+    SHARED_TEARDOWN_WORD,
+    SHARED_UNTIL_WORD,
+)
 from hangwatch.injob.outlet import outlet
+
+
+def _phase() -> str:
+    return PHASES[outlet.words[PHASE_WORD] & 0xFF]
 
 
 class Ownership:
@@ -36,14 +48,33 @@ class Ownership:
         except (OSError, ValueError):
             return 0
 
+    def _now(self) -> int:
+        if not self._is_possible:
+            return 0
+        last_pid, tick = self._last_pid(), self._clock(time.CLOCK_BOOTTIME) // self._tick_ns
+        return tick * PID_RANGE + last_pid
+
     def begin(self) -> None:
-        if self._is_possible:
-            last_pid, tick = self._last_pid(), self._clock(time.CLOCK_BOOTTIME) // self._tick_ns
-            outlet.words[OWNS_AFTER_WORD] = tick * PID_RANGE + last_pid
+        words = outlet.words
+        words[SHARED_FROM_WORD] = words[SHARED_UNTIL_WORD] = words[SHARED_TEARDOWN_WORD] = 0
+        words[BEGAN_WORD] = self._now()
+
+    def _begin_shared_teardown(self) -> None:
+        # In setup, it is only making way for the same fixture with another parameter.
+        if _phase() == "teardown":
+            outlet.words[SHARED_TEARDOWN_WORD] = self._now()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, object, None]:
         """What a fixture of a wider scope has started is shared with later tests."""
+        if request.scope == "function":
+            yield
+            return
+        # pytest sets such fixtures up first, unless the test asks for one as it runs.
+        is_first = _phase() == "setup"
+        if not (is_first or outlet.words[SHARED_FROM_WORD]):
+            outlet.words[SHARED_FROM_WORD] = self._now()
         yield
-        if request.scope != "function":
-            self.begin()
+        outlet.words[BEGAN_WORD if is_first else SHARED_UNTIL_WORD] = self._now()
+        # The last finaliser to be added is the first to run.
+        request.addfinalizer(self._begin_shared_teardown)

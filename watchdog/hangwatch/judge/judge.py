@@ -8,7 +8,7 @@ from hangwatch.judge.curiosity import Wishes
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.history import History
 from hangwatch.judge.progress import Meter, Progress
-from hangwatch.judge.records import NEVER
+from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.scene import Scene
 from hangwatch.judge.units import Unit, find_units
 from hangwatch.judge.verdict import Verdict
@@ -89,6 +89,15 @@ class Judge:
         return result
 
 
+def _has_yet_to_notice(process: ProcessHistory, now: float) -> bool:
+    """It is still in the sleep that it was in when what it waits for was ended."""
+    main = process.main
+    if main is None or now - process.released_at > LONG_TIMEOUT:
+        return False
+    blocked = main.sample.blocked
+    return main.woke_at <= process.released_at and blocked is not None and blocked.call == "sleep"
+
+
 class _Hearing:
     """One unit at one moment. It has a graph only if it is under suspicion."""
 
@@ -102,7 +111,8 @@ class _Hearing:
         self.suspicion = min(SUSPICION_SECONDS, SUSPICION_SHARE * self.timeout)
         if meter.is_held:
             memory.held_until = now
-        if deadlines.may_be_quiet(unit):
+        is_unaware = any(_has_yet_to_notice(root, now) for root in unit.roots)
+        if is_unaware or deadlines.may_be_quiet(unit):
             memory.quiet_until = now
         released_at = max(root.released_at for root in unit.roots)
         excused = max(memory.held_until, memory.quiet_until, released_at)

@@ -21,6 +21,11 @@ def is_from_setup(test: ProcessHistory, process: ProcessHistory) -> bool:
     return test.is_in_setup or process.is_in_setup
 
 
+def ends_a_shared_fixture(test: ProcessHistory) -> bool:
+    state = pytest_state(test)
+    return bool(state and state.moments and any(state.moments.shared_teardown))
+
+
 def _topmost(scene: Scene, test: ProcessHistory, process: ProcessHistory) -> ProcessHistory | None:
     """Its ancestor that `test` started, or that has lost its parent. None if it is not below.
 
@@ -35,11 +40,12 @@ def _topmost(scene: Scene, test: ProcessHistory, process: ProcessHistory) -> Pro
 
 
 def _was_started_by(scene: Scene, test: ProcessHistory, top: ProcessHistory) -> bool:
-    if (state := pytest_state(test)) and state.owns_after:
-        tick, last_pid = state.owns_after
-        is_same_tick = top.sample.start == tick
-        if not is_same_tick or last_pid:
-            return (top.sample.start, top.sample.inner_pid) > (tick, last_pid)
+    if (state := pytest_state(test)) and (moments := state.moments):
+        born = top.sample.start, top.sample.inner_pid
+        edges = moments.began, moments.shared_from, moments.shared_until
+        # Without the last pid, the order within one tick of the clock is not known.
+        if (top.sample.start, 0) not in edges:
+            return born > moments.began and not moments.shared_from < born <= moments.shared_until
     if scene.pytest_roles.get(test.pid) == "forked-test":
         return True
     # From outside, a session's fixture cannot be told from the test's own.

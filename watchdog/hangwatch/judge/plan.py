@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.graph import Graph
-from hangwatch.judge.ownership import is_from_setup, owned_by_test
+from hangwatch.judge.ownership import ends_a_shared_fixture, is_from_setup, owned_by_test
+from hangwatch.judge.process_waits import is_pool_worker
 from hangwatch.judge.ranks import is_infrastructure
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.scene import Scene, pytest_state
@@ -34,17 +35,22 @@ def _stuck_ranks(graph: Graph) -> set[int]:
     return {*graph.nodes, *(rank.pid for group in graph.unit.groups for rank in group.live)}
 
 
-def _told_to_exit(graph: Graph, test: ProcessHistory) -> list[ProcessHistory]:
-    """Whoever started it, a child whose very exit the test waits for is not meant to stay."""
+def _of_no_further_use(graph: Graph, test: ProcessHistory) -> set[int]:
+    """Whoever started them, these cannot serve a later test."""
     history, node = graph.scene.history, graph.nodes.get(test.pid)
-    awaited = node.wait.child if node and node.wait else None
-    return history.subtree(c for c in history.children(test) if c.sample.inner_pid == awaited)
+    if ends_a_shared_fixture(test):
+        return set(graph.nodes)
+    exiting = node.wait.child if node and node.wait else None
+    found = [child for child in history.children(test) if child.sample.inner_pid == exiting]
+    # One that is stuck in the test's task would keep its pool from ever closing.
+    found += [node.process for node in graph.nodes.values() if is_pool_worker(node.process)]
+    return _stuck_ranks(graph) | {process.pid for process in history.subtree(found)}
 
 
 def _test_stages(graph: Graph) -> list[Stage]:
     scene, runner = graph.scene, graph.unit.roots[0]
     test = scene.test_process(runner)
-    unwanted = _stuck_ranks(graph) | {process.pid for process in _told_to_exit(graph, test)}
+    unwanted = _of_no_further_use(graph, test)
     others = [p for p in graph.unit.live if p not in (test, runner) and not is_infrastructure(p)]
     owned = owned_by_test(scene, test, others)
     # What a fixture started is for its teardown to end, unless it is part of the hang.
@@ -66,8 +72,10 @@ def _test_stages(graph: Graph) -> list[Stage]:
         awaited = [p for p in others if p.pid in graph.nodes and not scene.is_idle(p)]
         if not stages and any(process in own for process in awaited):
             stages.append(Stage(_pids(own), must_move=test.pid))
-        if shared := [process for process in awaited if process not in own]:
-            stages.append(Stage(_pids([*own, *shared]), must_move=test.pid))
+        # The newest is the least likely to be needed again, so it goes first and alone.
+        shared = sorted((p for p in awaited if p not in own), key=lambda p: (p.sample.start, p.pid))
+        for some in filter(None, (shared[-1:], shared[:-1])):
+            stages.append(Stage(_pids([*own, *some]), must_move=test.pid))
     return [*stages, whole]
 
 

@@ -92,7 +92,7 @@ class Linker:
 
     def pool(self, *, idle_means_lost: bool) -> Link:
         children, busy = self.children(), self.busy_children()
-        workers = [c for c in children if c.alive and _is_pool_worker(c)]
+        workers = [c for c in children if c.alive and is_pool_worker(c)]
         if busy := [c for c in busy if c in workers] if workers else busy:
             return Link([child.pid for child in busy])
         candidates = [c for c in children if not c.alive] + (workers or children)
@@ -219,7 +219,7 @@ class Linker:
         )
 
 
-def _is_pool_worker(process: ProcessHistory) -> bool:
+def is_pool_worker(process: ProcessHistory) -> bool:
     frames = process.main.frames if process.main else ()
     return any(frame.file.endswith(_WORKER_FILES) for frame in frames)
 

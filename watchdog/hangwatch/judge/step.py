@@ -70,10 +70,7 @@ class Step:
         unexplained_ns = sample.cpu_ns - old.cpu_ns
         current = {thread.tid: thread for thread in sample.threads}
         for tid in process.threads.keys() - current.keys():
-            heavy = (
-                at for kind, at in process.threads.pop(tid).last.items() if kind in activity.HEAVY
-            )
-            process.milestone = max(process.milestone, max(heavy, default=NEVER))
+            self._end_thread(process, process.threads.pop(tid))
         for tid, thread_sample in current.items():
             if thread := process.threads.get(tid):
                 unexplained_ns -= thread_sample.run_ns - thread.sample.run_ns
@@ -95,6 +92,15 @@ class Step:
             process.gpu_busy_at = self.now
         self._follow_tests(process)
         self._follow_beats(process, old)
+
+    def _end_thread(self, process: ProcessHistory, thread: ThreadHistory) -> None:
+        """What counted as its work must not be forgotten with it."""
+        heavy = (at for kind, at in thread.last.items() if kind in activity.HEAVY)
+        process.milestone = max(process.milestone, max(heavy, default=NEVER))
+        is_unread = thread.is_cut or not process.sample.python or process.stack_error
+        if is_unread and not thread.housekeeping and (main := process.main):
+            for kind, at in thread.last.items():
+                main.last[kind] = max(at, main.last.get(kind, NEVER))
 
     def _credit_awake_threads(self, process: ProcessHistory, done: set[Activity]) -> None:
         """Counters of the whole process can only have been moved by a thread that ran."""

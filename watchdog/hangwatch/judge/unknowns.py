@@ -5,24 +5,23 @@ from collections.abc import Iterator
 from hangwatch.injob.layout import MAX_SECTIONS
 from hangwatch.judge.graph import Graph
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.observe.model import Blocked, Unseen
+from hangwatch.observe.model import TERMINALS, Blocked, Unseen
 
 _GAPS: dict[Unseen | None, str] = {
     "counters": "has I/O counters that cannot be read",
     "threads": "has too many threads to follow",
     "descriptors": "has too many descriptors to follow",
 }
-_TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
 
 
 def _other_ends(process: ProcessHistory, name: str, *, is_written: bool) -> tuple[int, ...] | None:
-    """Who could release a thread that waits on `name`. None if that is not known, or is nobody."""
+    """Who could release a thread that waits on `name`. None if it need not have another end."""
     resource = process.resources.get(name)
-    if resource is None or resource.listening or name.startswith("anon_inode:"):
+    if resource is None or (name.startswith("socket:") and not resource.connected):
         return None
-    if name.startswith(_TERMINALS):
-        # A prompt's answer is missing for certain, but output only waits for a slow screen.
-        return () if is_written else None
+    # A prompt's answer is missing for certain, but output only waits for a slow screen.
+    if name.startswith(TERMINALS) and not is_written:
+        return None
     return resource.readers if is_written else resource.writers
 
 
@@ -38,7 +37,10 @@ def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
     """Any thread counts: the rest may be waiting for it in a queue or on a logging lock."""
     known = graph.scene.history.processes
     for blocked in (thread.sample.blocked for thread in process.threads.values()):
-        for name in blocked.writes if blocked and blocked.call == "write" else ():
+        for name in blocked.writes if blocked else ():
+            # A background thread that cannot reach its server holds up nobody.
+            if name in process.resources and process.resources[name].remote:
+                continue
             readers = _other_ends(process, name, is_written=True)
             if readers is not None and all(
                 p not in known or known[p].sample.outside for p in readers

@@ -17,7 +17,7 @@ import msgspec
 from hangwatch.incident.model import FinishedTest
 from hangwatch.injob import layout
 from hangwatch.observe import jobfiles
-from hangwatch.observe.inside_model import Heartbeat, PytestState, Section
+from hangwatch.observe.inside_model import Heartbeat, Moments, PytestState, Section
 from hangwatch.observe.ledger import WorkerLedger
 
 CHANNEL_LINK = f"/memfd:{layout.NAME} (deleted)"
@@ -141,8 +141,7 @@ class Channel:
             # The word first: a test is described before its first phase is entered.
             phase = self._word(layout.PHASE_WORD)
             pytest = self._record(layout.PYTEST_SLOT, _parse_pytest)
-            if pytest and (mark := self._word(layout.OWNS_AFTER_WORD)):
-                pytest = msgspec.structs.replace(pytest, owns_after=divmod(mark, layout.PID_RANGE))
+            pytest = pytest and msgspec.structs.replace(pytest, moments=self._moments())
             self._follow_ledger()
             return Heartbeat(
                 beats=self._word(layout.BEATS_WORD),
@@ -193,6 +192,12 @@ class Channel:
         return os.readlink(self._link) == CHANNEL_LINK and os.path.samestat(
             os.stat(self._link), os.fstat(self._fd)
         )
+
+    def _moments(self) -> Moments | None:
+        """None from a plugin that does not say."""
+        words = _WORDS.unpack(os.pread(self._fd, _WORDS.size, 0))
+        pairs = (divmod(words[index], layout.PID_RANGE) for index in layout.MOMENT_WORDS)
+        return Moments(*pairs) if words[layout.BEGAN_WORD] else None
 
     def _follow_ledger(self) -> None:
         source = self._record(layout.LEDGER_SLOT, _parse_ledger)

@@ -15,12 +15,23 @@ class Section(msgspec.Struct, frozen=True):
     timeout: float | None
 
 
+class Moments(msgspec.Struct, frozen=True):
+    """When the running test began, and set up or tore down fixtures that other tests share.
+
+    Each is a start time and the last pid given out, and (0, 0) for what has not happened.
+    """
+
+    began: tuple[int, int]
+    shared_from: tuple[int, int]
+    shared_until: tuple[int, int]
+    shared_teardown: tuple[int, int]
+
+
 class PytestState(msgspec.Struct, frozen=True, kw_only=True):
     """One pytest process, as its plugin reports it.
 
     `changes` grows with every new phase, test and collected file; `attempt` with every start of
-    a test, reruns included. The timeouts come from the test's marker. What the process has
-    started after `owns_after`, a start time and a pid, is the running test's own.
+    a test, reruns included. The timeouts come from the test's marker.
     """
 
     role: Literal["controller", "worker", "forked-test"]
@@ -33,7 +44,7 @@ class PytestState(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     stands_down: bool = False
     interrupt_signal: int | None = None
-    owns_after: tuple[int, int] | None = None
+    moments: Moments | None = None
 
 
 class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):

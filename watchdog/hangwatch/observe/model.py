@@ -17,6 +17,8 @@ Library = Literal["torch", "gpu"]
 # The job's user may not read the process; we may not read its counters; it is past a limit.
 Unseen = Literal["private", "counters", "threads", "descriptors"]
 
+TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
+
 
 class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Plain, immutable and serialisable."""
@@ -203,7 +205,8 @@ class Resource(Observation, frozen=True, kw_only=True):
 
     A socket's peers are both `readers` and `writers`. `lockers` hold a kernel lock on the file,
     or are named inside it. `age` is the time since the file changed, None if it does not exist
-    or is neither a lock nor polled.
+    or is neither a lock nor polled. A `connected` socket has a peer, whether or not it is seen.
+    A terminal's `readers` hold its master.
     """
 
     pid: int
@@ -215,6 +218,7 @@ class Resource(Observation, frozen=True, kw_only=True):
     address: str | None = None
     listening: bool = False
     remote: bool = False
+    connected: bool = False
 
 
 class Recorder(Observation, frozen=True, kw_only=True):

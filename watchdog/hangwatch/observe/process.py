@@ -20,7 +20,7 @@ from hangwatch.observe.memory import Memory
 from hangwatch.observe.model import Blocked, Exit, ProcessSample, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
 from hangwatch.observe.procfs import Stat
-from hangwatch.observe.syscalls import MAX_EPOLLED, read_blocked
+from hangwatch.observe.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.observe.variables import LiveVariables, learn_secrets_at_exec, variables_at_exec
 from hangwatch.triage.last_error import last_error
 
@@ -211,9 +211,10 @@ class ProcessReader:
             return None
         # A helper that polls every peer, as gloo's does, goes on doing so and is dear to decode.
         known = old.blocked if old and self._is_behind and thread.tid != self.pid else None
-        if known and len(known.reads) >= MAX_EPOLLED:
+        if known and len(known.reads) >= FEW_EPOLLED:
             return known
-        return read_blocked(self.pid, thread.tid, memory)
+        is_helper = thread.tid != self.pid and "torch" in self._mappings.libraries
+        return read_blocked(self.pid, thread.tid, memory, FEW_EPOLLED if is_helper else MAX_POLLED)
 
     def _read_thread(self, tid: int, schedule: bytes, status: bytes | None) -> ThreadSample | None:
         task = f"/proc/{self.pid}/task/{tid}"

@@ -1,5 +1,6 @@
 """Who else on the machine holds the pipes, sockets and files that a process waits on."""
 
+import contextlib
 import functools
 import ipaddress
 import os
@@ -9,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from hangwatch.observe import jobfiles, procfs, sockets
-from hangwatch.observe.model import Resource
+from hangwatch.observe.model import TERMINALS, Resource
 
+_MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 _PID_IN_LOCK_FILE = re.compile(rb"\s*(\d{1,7})\b")
 
 
@@ -67,6 +69,8 @@ class Survey:
             # /proc/locks names who took a lock; this also finds who has inherited it.
             if procfs.field(info, b"lock"):
                 lockers.add(holder)
+        if name.startswith(TERMINALS):
+            readers = self._masters(name)
         age = _age(pid, name) if may_touch and name.startswith("/") else None
         if age is not None and not lockers:
             lockers = _named_in(pid, name, age)
@@ -79,6 +83,20 @@ class Survey:
             age=age,
         )
 
+    def _masters(self, terminal: str) -> set[int]:
+        index = terminal.removeprefix("/dev/pts/").encode()
+        held = (each for name in _MASTERS for each in self._holders.get(name, ()))
+        infos = ((pid, procfs.read(f"/proc/{pid}/fdinfo/{fd}")) for pid, fd in held)
+        return {pid for pid, info in infos if procfs.field(info, b"tty-index") == index}
+
+    def _is_stream(self, name: str) -> bool:
+        """For a socket in no table of ours, such as one that was made outside the container."""
+        for pid, fd in self._holders.get(name, ()):
+            with contextlib.suppress(OSError):
+                protocol = os.getxattr(f"/proc/{pid}/fd/{fd}", "system.sockprotoname")
+                return protocol.startswith((b"TCP", b"UNIX"))
+        return False
+
     def _socket(self, pid: int, name: str) -> Resource:
         if tcp := self._network(pid).sockets.get(name):
             if tcp.listening:
@@ -86,7 +104,7 @@ class Survey:
                 return Resource(pid=pid, name=name, address=address, listening=True)
             return self._connection(pid, name, tcp.remote, tcp.local)
         if (unix := self._unix.get(name)) is None:
-            return Resource(pid=pid, name=name)
+            return Resource(pid=pid, name=name, connected=self._is_stream(name))
         peers = self._owners([unix.peer])
         peer = self._unix.get(unix.peer or "")
         return Resource(
@@ -96,6 +114,8 @@ class Survey:
             writers=peers,
             address=unix.path or (peer.path if peer else None),
             listening=unix.listening,
+            # One that nobody has accepted yet has a peer with no inode.
+            connected=unix.peer not in (None, sockets.socket_name(0)),
         )
 
     def _connection(
@@ -114,6 +134,7 @@ class Survey:
             writers=peers,
             address=sockets.format_endpoint(remote),
             remote=not is_here and not peers,
+            connected=local is not None,
         )
 
     def address(self, pid: int, address: str) -> Resource:

@@ -16,8 +16,8 @@ from hangwatch.observe.model import Blocked, Call, Futex
 from hangwatch.observe.syscall_numbers import SYSCALL_NAMES
 
 MAX_POLLED = 256
-# gloo has one socket for each peer in such a set, which is read at every sample.
-MAX_EPOLLED = 16
+# gloo's thread has one socket for each peer in such a set, which is read at every sample.
+FEW_EPOLLED = 16
 _READS = {"read", "readv", "pread64", "recvfrom", "recvmsg", "splice"}
 _WRITES = {"write", "writev", "pwrite64", "sendto", "sendmsg", "sendfile"}
 _BLOCKING_LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
@@ -36,8 +36,8 @@ def _signed(argument: int) -> int:
 
 
 class _Decoder:
-    def __init__(self, pid: int, memory: Memory, arguments: Sequence[int]) -> None:
-        self.pid, self.memory, self.arguments = pid, memory, arguments
+    def __init__(self, pid: int, memory: Memory, arguments: Sequence[int], epolled: int) -> None:
+        self.pid, self.memory, self.arguments, self.epolled = pid, memory, arguments, epolled
 
     def targets(self, fds: Sequence[int]) -> tuple[str, ...]:
         links = (procfs.link(f"/proc/{self.pid}/fd/{fd}") for fd in fds[:MAX_POLLED])
@@ -99,10 +99,10 @@ class _Decoder:
     def epoll(self, name: str) -> Blocked:
         info = procfs.read(f"/proc/{self.pid}/fdinfo/{self.arguments[0]}", 1 << 15)
         rows = [line.split() for line in info.splitlines() if line.startswith(b"tfd:")]
-        entries = [(int(row[1]), int(row[3], 16)) for row in rows[:MAX_EPOLLED] if len(row) > 4]
+        entries = [(int(row[1]), int(row[3], 16)) for row in rows[: self.epolled] if len(row) > 4]
         reads = [fd for fd, events in entries if events & select.EPOLLIN]
         writes = [fd for fd, events in entries if events & select.EPOLLOUT]
-        is_cut = len(rows) > MAX_EPOLLED
+        is_cut = len(rows) > self.epolled
         if name == "epoll_pwait2":
             return self.timed(self.polling(reads, writes, is_cut=is_cut), self.arguments[3])
         return self.polling(reads, writes, _signed(self.arguments[3]), is_cut=is_cut)
@@ -180,8 +180,8 @@ def _may_be_on_fuse(blocked: Blocked) -> bool:
     return is_on_a_path or blocked.call in ("open", "other")
 
 
-def read_blocked(pid: int, tid: int, memory: Memory) -> Blocked | None:
-    """None if the thread is running."""
+def read_blocked(pid: int, tid: int, memory: Memory, epolled: int = MAX_POLLED) -> Blocked | None:
+    """None if the thread is running. At most `epolled` descriptors of an epoll set are read."""
     task = f"/proc/{pid}/task/{tid}"
     words = procfs.read(f"{task}/syscall").split()
     if not words:
@@ -194,7 +194,7 @@ def read_blocked(pid: int, tid: int, memory: Memory) -> Blocked | None:
     name = SYSCALL_NAMES.get(int(words[0]), "")
     if name == "restart_syscall":
         name = _resumed_call(task, arguments)
-    blocked = _Decoder(pid, memory, arguments).decode(name)
+    blocked = _Decoder(pid, memory, arguments, epolled).decode(name)
     if _may_be_on_fuse(blocked) and _from_wait_channel(task).call == "file":
         return Blocked(call="file", path=blocked.target)
     return blocked
