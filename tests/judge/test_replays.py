@@ -297,3 +297,13 @@ def test_auto_ends_no_wait_whose_descriptors_could_not_be_read():
 def test_auto_still_ends_the_benchmarks_waits_on_pipes_and_sockets():
     for name in ("full_pipe", "pipe_held_by_daemon", "test_plain_pytest_goes_on"):
         assert verdict_of(f"hung/{name}").decide("auto").end
+
+
+def test_auto_spares_a_launcher_in_one_long_pause_of_its_monitor():
+    def pausing(process):
+        main = replace(process.threads[0], blocked=Blocked(call="sleep", timeout=600))
+        return replace(process, threads=(main, *process.threads[1:]))
+
+    scene = verdict_of("hung/torchrun_rank_starved_of_data", pausing).graph.scene
+    [wait] = (scene.wait(p) for p in scene.history.live() if scene.role(p) == "launcher")
+    assert (wait.row, wait.one_sleep) == ("torchrun", pytest.approx(600))

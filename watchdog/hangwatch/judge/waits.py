@@ -21,7 +21,7 @@ _LOCK_SOURCE = re.compile(r"^with [\w.\[\], ]+:|\.acquire\(")
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
 _QUEUE_SOURCE = re.compile(r"\.get\(")
 _WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
-_SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP)
+_SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP, Kind.LAUNCHER)
 
 
 @dataclass(frozen=True)

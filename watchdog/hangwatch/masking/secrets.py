@@ -108,8 +108,15 @@ class Secrets:
 
     def mask_test(self, test: str) -> str:
         name, bracket, rest = test.partition("[")
+        return self.mask_name(name) + self.mask_parameters(bracket + rest)
+
+    def mask_parameters(self, test: str) -> str:
+        """Of a test's id, whose file and function stay as they are."""
+        name, bracket, rest = test.partition("[")
+        if not rest:
+            return test
         parameters = rest.removesuffix("]")
         masked = _without(
             parameters, self._known(parameters), named_secrets_in_parameters(parameters)
         )
-        return f"{self.mask_name(name)}{bracket}{masked}{rest[len(parameters) :]}"
+        return f"{name}{bracket}{masked}{rest[len(parameters) :]}"

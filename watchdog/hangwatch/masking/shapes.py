@@ -34,6 +34,9 @@ _JOINED_FLAG = re.compile(r" -p(\S+)")
 _KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 
+# Most strings are short and hold nothing, and one search costs less than a dozen.
+_ANY_SHAPE = re.compile("|".join(each.pattern for each in (*_SHAPES, _DATABASE_COMMAND, _KEY_EDGE)))
+
 
 def _private_keys(text: str) -> Iterator[Span]:
     """Where one edge is missing, only what looks like a key's lines goes."""
@@ -55,6 +58,8 @@ def _database_passwords(text: str) -> Iterator[Span]:
 
 
 def shaped_secrets(text: str) -> Iterator[Span]:
+    if not _ANY_SHAPE.search(text):
+        return
     for shape in _SHAPES:
         yield from (found.span(1) for found in shape.finditer(text))
     yield from _database_passwords(text)
