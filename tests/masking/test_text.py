@@ -169,6 +169,7 @@ def test_tests_stay_apart_unless_their_parameters_are_secret():
     for test in ("t.py::test[max_tokens=auto-fp16]", "t.py::test_token[key=a-1]", "t.py::test"):
         assert mask_test(test) == test
     assert mask_test("t.py::test[1-password=x]") == "t.py::test[1-password=***]"
+    assert mask_test("t.py::test_hunter2") == "t.py::test_***"
     assert mask_test("t.py::test[hunter2-1]") == "t.py::test[***-1]"
 
 

@@ -42,7 +42,7 @@ class Ledger:
         self._open()
 
     def start(self, test: str) -> None:
-        self._test = quote(self._secrets.mask_parameters(test)).encode()
+        self._test = quote(self._secrets.mask_test(test)).encode()
         self._started = now = self._now() // 1000
         self._append(_START % (now // _MICRO, now % _MICRO, self._who, self._test))
 

@@ -107,16 +107,11 @@ class Secrets:
         return _without(name, (span for span in known if not _PLAIN_WORD.fullmatch(name, *span)))
 
     def mask_test(self, test: str) -> str:
+        """The ledger calls it for every test, so the name is only searched for values."""
         name, bracket, rest = test.partition("[")
-        return self.mask_name(name) + self.mask_parameters(bracket + rest)
-
-    def mask_parameters(self, test: str) -> str:
-        """Of a test's id, whose file and function stay as they are."""
-        name, bracket, rest = test.partition("[")
-        if not rest:
-            return test
-        parameters = rest.removesuffix("]")
-        masked = _without(
-            parameters, self._known(parameters), named_secrets_in_parameters(parameters)
-        )
-        return f"{name}{bracket}{masked}{rest[len(parameters) :]}"
+        if any(self._known(name)):
+            name = self.mask_name(name)
+        if parameters := rest.removesuffix("]"):
+            named = named_secrets_in_parameters(parameters)
+            rest = _without(parameters, self._known(parameters), named) + rest[len(parameters) :]
+        return name + bracket + rest
