@@ -80,7 +80,7 @@ class JobWatch:
         for pid, start in self.owners:
             stat = procfs.stat(pid)
             is_there = stat is not None and stat.start == start and not stat.exited
-            if stat and is_there and (stat.memory_bytes or stat.state == "Z"):
+            if stat and is_there and (stat.has_memory or stat.state == "Z"):
                 return stat
         return None
 

@@ -55,7 +55,7 @@ def _was_started_by(scene: Scene, test: ProcessHistory, top: ProcessHistory) -> 
     if _stage(top) and not (parent and is_forkserver(parent)):
         return _stage(top) == _stage(test)
     # The test was seen in this very phase while the process did not yet exist.
-    return top.first_seen > test.stage_since
+    return test.stage_tick is not None and top.sample.start > test.stage_tick
 
 
 def owned_by_test(

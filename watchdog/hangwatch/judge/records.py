@@ -96,6 +96,7 @@ class ProcessHistory:
     stage: object = None
     attempt: object = None
     stage_since: float = NEVER
+    stage_tick: int | None = None
     test_since: float = NEVER
     has_run_tests: bool = False
     beat_at: float = NEVER

@@ -40,6 +40,7 @@ class Step:
         A sleep more than `longest_gap` ago says nothing of what a thread does now.
         """
         self.before, self.now, self.seconds, self.longest_gap = before, now, seconds, longest_gap
+        self.tick = snapshot.tick
         inside = [sample for sample in snapshot.processes if not sample.outside]
         users = Counter(pipe for sample in inside for pipe in sample.pipes)
         self.inner_pipes = {pipe for pipe, count in users.items() if count > 1} - {snapshot.stdin}
@@ -182,7 +183,7 @@ class Step:
             )
             stage, attempt = variable or test, test
         if stage != process.stage:
-            process.stage, process.stage_since = stage, self.now
+            process.stage, process.stage_since, process.stage_tick = stage, self.now, self.tick
             if process.first_seen < self.now:
                 process.milestone = self.now
         if attempt != process.attempt:

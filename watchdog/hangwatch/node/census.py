@@ -126,8 +126,7 @@ class Census:
             if before.get(pid) is stat:
                 continue
             is_known = pid in self.residents and self.residents[pid].start == stat.start
-            is_kernel_thread = not stat.memory_bytes and not stat.session
-            if not (is_known or stat.exited or (is_kernel_thread and stat.ppid in (0, 2))):
+            if not (is_known or stat.exited or stat.is_kernel_thread):
                 youth = _YOUTH_SECONDS - procfs.age_seconds(stat.start)
                 self.residents[pid] = _outline(stat)
                 self._entries[pid] = _Entry(young_until=time.monotonic() + youth)
@@ -157,9 +156,9 @@ class Census:
         has_run, entry.cpu_ns = cpu_ns != entry.cpu_ns, cpu_ns
         # An exiting process has lost its memory, and is still what it was.
         image = (stat.name, stat.stack_start, stat.forked)
-        is_new_image = stat.memory_bytes and image != (known.name, known.stack_start, known.forked)
+        is_new_image = stat.has_memory and image != (known.name, known.stack_start, known.forked)
         found = None
-        if is_new_image or (is_due and (stat.memory_bytes or entry.examined_at is None)):
+        if is_new_image or (is_due and (stat.has_memory or entry.examined_at is None)):
             key = ("examine", known.identity)
             found = self._patience.call(key, functools.partial(examine, stat))
             if found and (found.argv or entry.examined_at is None):

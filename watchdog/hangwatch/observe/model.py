@@ -121,9 +121,13 @@ class Exit(Observation, frozen=True, kw_only=True):
 
 
 class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
-    """A job at `time` (monotonic seconds). `stdin` is the target of the job's standard input."""
+    """A job at `time` (monotonic seconds). `stdin` is the target of the job's standard input.
+
+    A process whose `start` is above `tick` was born after all of this had been read.
+    """
 
     time: float
+    tick: int | None = None
     root: int
     stdin: str | None = None
     processes: tuple[ProcessSample, ...] = ()

@@ -102,6 +102,7 @@ class Observer:
         exits, self._exits = tuple(self._exits), []
         return Snapshot(
             time=time.monotonic(),
+            tick=procfs.current_tick(),
             root=self.lineage.root.pid,
             stdin=self._stdin,
             processes=tuple(samples),
@@ -201,7 +202,7 @@ class Observer:
         wanted = {_rendezvous(s.uid, s.variables) for s in self._samples(peers)} - {None}
         found = []
         for pid, stat in self._table.refresh().items() if wanted else ():
-            if pid in self.lineage.members or pid in self._ancestors or not stat.memory_bytes:
+            if pid in self.lineage.members or pid in self._ancestors or not stat.has_memory:
                 continue
             uid = procfs.number(procfs.read(f"/proc/{pid}/status"), b"Uid")
             if any(key and key[0] == uid for key in wanted):

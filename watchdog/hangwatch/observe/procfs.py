@@ -10,13 +10,14 @@ TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 MAX_COMMAND_BYTES = 16_384
 MAX_DESCRIPTORS = 4096
-_FORKED_WITHOUT_EXEC = 0x40
+_FORKED_WITHOUT_EXEC, _KERNEL_THREAD = 0x40, 0x200000
 
 
 class Stat(NamedTuple):
     """The fields of /proc/PID/stat that we use. `start` is in clock ticks since boot.
 
-    `layout` is where code, stack and heap begin, which changes only with exec.
+    `layout` is where code, stack and heap begin, which changes only with exec. `has_memory` is
+    false once it exits; `memory_bytes` is an estimate, and is also 0 for a moment during exec.
     """
 
     pid: int
@@ -26,12 +27,14 @@ class Stat(NamedTuple):
     group: int
     session: int
     forked: bool
+    is_kernel_thread: bool
     faults: int
     children_faults: int
     major_faults: int
     children_cpu_ns: int
     thread_count: int
     start: int
+    has_memory: bool
     memory_bytes: int
     layout: tuple[int, ...]
     wait_status: int
@@ -96,12 +99,14 @@ def parse_stat(data: bytes) -> Stat | None:
             group=int(fields[2]),
             session=int(fields[3]),
             forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+            is_kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD),
             faults=int(fields[7]),
             children_faults=int(fields[8]),
             major_faults=int(fields[9]),
             children_cpu_ns=(int(fields[13]) + int(fields[14])) * TICK_NS,
             thread_count=int(fields[17]),
             start=int(fields[19]),
+            has_memory=int(fields[20]) > 0,
             memory_bytes=int(fields[21]) * PAGE_BYTES,
             layout=(int(fields[23]), int(fields[25]), int(fields[44])),
             wait_status=int(fields[49]),
@@ -178,6 +183,11 @@ def ancestors(pid: int) -> list[int]:
     while (current := stat(pid)) and current.ppid and current.ppid not in found:
         found.append(pid := current.ppid)
     return found
+
+
+def current_tick() -> int:
+    """The `start` of a process that is born now."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS
 
 
 def age_seconds(start: int) -> float:
