@@ -42,7 +42,7 @@ def _find(pid: int) -> Stat:
         raise HangwatchError(f"{pid} is a thread, not a process; attach to {leader}")
     if stat.exited:
         raise HangwatchError(f"process {pid} has already exited")
-    if pid == os.getpid() or (not procfs.field(status, b"VmSize") and stat.state != "Z"):
+    if pid == os.getpid() or (not stat.has_memory and stat.state != "Z"):
         raise HangwatchError(f"process {pid} is a kernel thread or hangwatch itself")
     uid = procfs.number(status, b"Uid")
     if uid != os.getuid() and procfs.link(f"/proc/{pid}/cwd") is None:
