@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 from tests.agent.machine import UNSHARE
 from tests.support import Sandbox, wait_for
 

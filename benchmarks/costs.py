@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from hangwatch.observe.tools import py_spy_path
-from hangwatch.settings import Settings
+from hangwatch.config.settings import Settings
+from hangwatch.linux.tools import py_spy_path
 from tests.support import HANGWATCH, Sandbox, wait_for
 
 RUN = (HANGWATCH, "run", "--")

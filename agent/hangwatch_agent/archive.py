@@ -14,7 +14,7 @@ import msgspec
 
 from hangwatch.incident.model import CiJob, Incident, Job
 from hangwatch.incident.reading import MAX_BYTES
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 
 _ABANDONED_SECONDS = 3600
 

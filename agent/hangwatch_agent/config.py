@@ -7,19 +7,8 @@ from typing import Literal
 import msgspec
 
 from hangwatch.bus.endpoints import parse_endpoint
-from hangwatch.node.model import Resident
-from hangwatch.node.options import DRY_RUN
-from hangwatch.node.rules import (
-    SPARING_OPTIONS,
-    Exemption,
-    Rule,
-    agent_file,
-    exemptions_of,
-    parse_rule,
-    read_tables,
-)
-from hangwatch.node.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
-from hangwatch.settings import (
+from hangwatch.config.flags import DRY_RUN
+from hangwatch.config.settings import (
     OPTIONS,
     Option,
     Settings,
@@ -28,6 +17,17 @@ from hangwatch.settings import (
     parse_folder,
     parse_period,
 )
+from hangwatch.orphans.model import Resident
+from hangwatch.orphans.rules import (
+    SPARING_OPTIONS,
+    Exemption,
+    Rule,
+    agent_file,
+    exemptions_of,
+    parse_rule,
+    read_tables,
+)
+from hangwatch.orphans.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
 from hangwatch_agent.metrics import parse_address
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", re.ASCII)

@@ -10,14 +10,14 @@ from collections.abc import Callable
 
 import msgspec
 
+from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
-from hangwatch.node.census import Census
-from hangwatch.node.control import Recollection, Status, epoch, socket_name
-from hangwatch.node.model import Node, Roster
-from hangwatch.node.patience import Patience
-from hangwatch.observe.access import require_own_proc, stack_obstacle
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings
+from hangwatch.linux.access import require_own_proc, stack_obstacle
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
+from hangwatch.orphans.census import Census
+from hangwatch.orphans.control import Recollection, Status, epoch, socket_name
+from hangwatch.orphans.model import Node, Roster
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.config import NEED_RESTART, Config
 from hangwatch_agent.fuse import Fuse
@@ -53,11 +53,11 @@ class Daemon:
     ) -> None:
         self._config, self._started_with = config, config
         self._reporter, self._metrics, self._notifier = reporter, metrics, Notifier()
-        state, table, patience = load_state(places.state, reporter), ProcessTable(), Patience()
-        self._census, self._patience = Census(table, patience), patience
+        state, table, reader = load_state(places.state, reporter), ProcessTable(), TimedReader()
+        self._census, self._reader = Census(table, reader), reader
         self._fuse = Fuse(config.max_kills_per_minute, state.kills)
-        self._jobs = Jobs(state.roster, table, patience, reporter, self._fuse)
-        self._orphans = Orphans(state.orphans, patience, table, reporter, self._fuse)
+        self._jobs = Jobs(state.roster, table, reader, reporter, self._fuse)
+        self._orphans = Orphans(state.orphans, reader, table, reporter, self._fuse)
         self._housekeeper = Housekeeper(places.state, config, reporter)
         self._epoch = epoch()
         self._review_at = self._save_at = 0.0
@@ -77,7 +77,7 @@ class Daemon:
         return Recollection(epoch=self._epoch, roster=roster, exemptions=self._config.exemptions)
 
     def _turn(self) -> None:
-        self._patience.deadline = time.monotonic() + READING_SECONDS
+        self._reader.deadline = time.monotonic() + READING_SECONDS
         has_changed = self._census.refresh(self._jobs.settled)
         is_waiting = self._orphans.is_waiting or self._jobs.is_changing_watchers
         if not (has_changed or is_waiting or time.monotonic() >= self._review_at):

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from hangwatch.node.kinds import attached_pid, is_run, rank_marks
-from hangwatch.node.model import JobRecord, Node, Resident
-from hangwatch.node.proof import Predicate
+from hangwatch.orphans.kinds import attached_pid, is_run, rank_marks
+from hangwatch.orphans.model import JobRecord, Node, Resident
+from hangwatch.orphans.proof import Predicate
 
 _WORLD_NAMES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 

@@ -12,7 +12,7 @@ import click
 
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.store import write_atomically
-from hangwatch.node.rules import DEFAULT_FILE
+from hangwatch.orphans.rules import DEFAULT_FILE
 
 AGENT_UNIT = "hangwatch-agent.service"
 UNIT_DIR = Path("/etc/systemd/system")

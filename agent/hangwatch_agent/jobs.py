@@ -9,16 +9,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hangwatch.incident.sealing import seal
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.masking.secrets import MASK, join_arguments
-from hangwatch.node import proof
-from hangwatch.node.control import JobStatus
-from hangwatch.node.finder import Finding
-from hangwatch.node.model import Identity, JobRecord, Membership, Node, Resident, Roster
-from hangwatch.node.patience import Patience
-from hangwatch.observe import procfs
 from hangwatch.observe.origin import Origin, read_origin
-from hangwatch.observe.table import ProcessTable
 from hangwatch.observe.variables import secrets_of
+from hangwatch.orphans import proof
+from hangwatch.orphans.control import JobStatus
+from hangwatch.orphans.finder import Finding
+from hangwatch.orphans.model import Identity, JobRecord, Membership, Node, Resident, Roster
 from hangwatch_agent.config import Config, Policy
 from hangwatch_agent.discovery import Found, belongs_to_group, covering_watcher, find_jobs
 from hangwatch_agent.fuse import Fuse
@@ -63,13 +63,13 @@ class Jobs:
         self,
         roster: Roster,
         table: ProcessTable,
-        patience: Patience,
+        reader: TimedReader,
         reporter: AgentReporter,
         fuse: Fuse,
     ) -> None:
         self.roster = roster
         self.settled: set[int] = set()
-        self._table, self._patience, self._reporter, self._fuse = table, patience, reporter, fuse
+        self._table, self._reader, self._reporter, self._fuse = table, reader, reporter, fuse
         self._watches: dict[str, JobWatch] = {}
         self._masked: dict[str, _Masked] = {}
         self._stopping: dict[str, JobWatch] = {}
@@ -125,7 +125,7 @@ class Jobs:
                 jobs[key] = replace(job, owners=owners)
                 self._enrol(node, key, root)
                 return
-        if read := self._patience.call(("origin", root.identity), functools.partial(_read, root)):
+        if read := self._reader.call(("origin", root.identity), functools.partial(_read, root)):
             self._enrol(node, key := f"{root.pid}-{root.start}", root)
             origin, self._masked[key] = read
             jobs[key] = JobRecord(

@@ -6,9 +6,9 @@ from typing import NoReturn
 import click
 
 from hangwatch.cli.main import execute
-from hangwatch.node.options import option_flags
-from hangwatch.node.rules import DEFAULT_FILE
-from hangwatch.settings import OPTIONS
+from hangwatch.config.flags import option_flags
+from hangwatch.config.settings import OPTIONS
+from hangwatch.orphans.rules import DEFAULT_FILE
 from hangwatch_agent.config import AGENT_OPTIONS, load_config
 from hangwatch_agent.install import install
 

@@ -10,18 +10,18 @@ from typing import Literal
 
 import msgspec
 
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.masking.secrets import join_arguments
-from hangwatch.node import proof
-from hangwatch.node.control import OrphanStatus
-from hangwatch.node.finder import Finder, Finding
-from hangwatch.node.model import Identity, Node, Resident
-from hangwatch.node.patience import Patience
-from hangwatch.node.proof import Orphan
-from hangwatch.node.reaper import Batch, reap
-from hangwatch.node.rules import is_spared, spared_since
-from hangwatch.observe import procfs
-from hangwatch.observe.table import ProcessTable
 from hangwatch.observe.variables import secrets_of
+from hangwatch.orphans import proof
+from hangwatch.orphans.control import OrphanStatus
+from hangwatch.orphans.finder import Finder, Finding
+from hangwatch.orphans.model import Identity, Node, Resident
+from hangwatch.orphans.proof import Orphan
+from hangwatch.orphans.reaper import Batch, reap
+from hangwatch.orphans.rules import is_spared, spared_since
 from hangwatch.text import shorten
 from hangwatch_agent.archive import Entry
 from hangwatch_agent.config import Config, Policy
@@ -67,14 +67,14 @@ class Orphans:
     def __init__(
         self,
         sightings: Iterable[Sighting],
-        patience: Patience,
+        reader: TimedReader,
         table: ProcessTable,
         reporter: AgentReporter,
         fuse: Fuse,
     ) -> None:
         # After a restart, only the incident files say what has really been done.
         self.sightings = {s.process: msgspec.structs.replace(s, fate=None) for s in sightings}
-        self._patience, self._finder = patience, Finder(patience)
+        self._reader, self._finder = reader, Finder(reader)
         self._table, self._reporter, self._fuse = table, reporter, fuse
         self._current: list[tuple[Resident, Sighting]] = []
         self._leftovers: dict[Identity, float | None] = {}
@@ -211,7 +211,7 @@ class Orphans:
                 since, listed = None, listed + 1
                 if listed <= _MAX_LISTED and (job := node.job(process)):
                     read = functools.partial(_shown_command, process)
-                    command = self._patience.call(("command", process.identity), read)
+                    command = self._reader.call(("command", process.identity), read)
                     what = f"pid {process.pid} ({command or process.name})"
                     self._reporter.log(
                         f"job {job.root.pid} has left {what} running", syslog.LOG_NOTICE

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hangwatch import trust
 from hangwatch.errors import HangwatchError
-from hangwatch.node.control import runtime_dirs
+from hangwatch.orphans.control import runtime_dirs
 from hangwatch_agent.config import Config
 
 SYSTEM_STATE_DIR = Path("/var/lib/hangwatch")

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Incident
 from hangwatch.incident.reading import decode_keeping_unknown
+from hangwatch.linux import procfs
 from hangwatch.masking.secrets import Secrets
-from hangwatch.observe import procfs
 from hangwatch.report.safety import inert
-from hangwatch.settings import Settings
 from hangwatch.text import shorten
 from hangwatch.watch.reporter import Reporter
 from hangwatch_agent.archive import Archive, Entry

@@ -15,9 +15,9 @@ import msgspec
 from hangwatch.bus.ipc import OwnedSocket
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import CiJob
-from hangwatch.node import control
-from hangwatch.node.control import Question, Recollection, Status
-from hangwatch.node.model import Roster
+from hangwatch.orphans import control
+from hangwatch.orphans.control import Question, Recollection, Status
+from hangwatch.orphans.model import Roster
 from hangwatch_agent.archive import Archive
 
 MAX_QUESTION_BYTES = 8192

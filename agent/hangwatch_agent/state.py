@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from hangwatch.incident.store import write_atomically
-from hangwatch.node.control import epoch
-from hangwatch.node.model import Roster
+from hangwatch.orphans.control import epoch
+from hangwatch.orphans.model import Roster
 from hangwatch_agent.config import Config
 from hangwatch_agent.orphans import Sighting
 from hangwatch_agent.reporter import AgentReporter

@@ -4,14 +4,14 @@ import threading
 from collections.abc import Sequence
 
 from hangwatch.judge.judge import Assessment
+from hangwatch.linux import procfs
+from hangwatch.linux.access import may_trace_anything
+from hangwatch.linux.procfs import Stat
+from hangwatch.linux.table import ProcessTable
 from hangwatch.masking.secrets import Secrets
-from hangwatch.node.control import ProcessStatus, UnitStatus
-from hangwatch.node.model import Identity, JobRecord
-from hangwatch.observe import procfs
-from hangwatch.observe.access import may_trace_anything
 from hangwatch.observe.lineage import Lineage
-from hangwatch.observe.procfs import Stat
-from hangwatch.observe.table import ProcessTable
+from hangwatch.orphans.control import ProcessStatus, UnitStatus
+from hangwatch.orphans.model import Identity, JobRecord
 from hangwatch.watch.cases import Restraint
 from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.watcher import INTERVAL, Watcher
@@ -25,18 +25,16 @@ _LAST_LOOK_SECONDS = 1.0
 
 
 def _units(assessment: Assessment) -> tuple[UnitStatus, ...]:
-    scene = assessment.scene
+    view = assessment.view
     stalled = {verdict.graph.unit.key for verdict in assessment.verdicts}
     return tuple(
         UnitStatus(
             kind=unit.kind,
             test=unit.test,
-            quiet_seconds=round(
-                scene.now - max(assessment.progress.get(unit.key, scene.now), 0), 1
-            ),
+            quiet_seconds=round(view.now - max(assessment.progress.get(unit.key, view.now), 0), 1),
             stalled=unit.key in stalled,
             processes=tuple(
-                ProcessStatus(pid=p.pid, role=scene.role(p), rank=scene.rank(p))
+                ProcessStatus(pid=p.pid, role=view.role(p), rank=view.rank(p))
                 for p in unit.live[:MAX_SHOWN_PROCESSES]
             ),
         )

@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.accuracy.harness import STARTUP_SECONDS, Case, all_names, read_marks
-from hangwatch.observe import procfs
+from hangwatch.config.settings import Settings, from_flags
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Snapshot
 from hangwatch.observe.origin import read_origin
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings, from_flags
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.watcher import Watcher
 from tests.support import ROOT, Sandbox

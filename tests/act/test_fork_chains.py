@@ -102,5 +102,5 @@ def test_one_that_outlives_a_healthy_job_is_listed(sandbox, forks, shape):
 
 def test_one_that_is_never_caught_is_not_called_gone():
     successors = (kill.Victim(os.getpid(), start) for start in range(-1, -(1 << 30), -1))
-    [action] = kill.end(lambda: [next(successors)], grace=0, patience=0.05)
+    [action] = kill.end(lambda: [next(successors)], grace=0, kill_wait=0.05)
     assert action.outcome == "unkillable"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from hangwatch.node.census import Census
-from hangwatch.node.patience import Patience
-from hangwatch.observe import procfs
-from hangwatch.observe.table import ProcessTable
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
+from hangwatch.orphans.census import Census
 
 PARENT, SESSION, FLAGS, RESIDENT_PAGES = 1, 3, 6, 21
 KERNEL_THREAD_FLAGS = b"2129984"
@@ -27,6 +27,6 @@ def test_only_a_kernel_thread_is_left_out(sandbox, monkeypatch, is_kernel_thread
         return head + b") " + b" ".join(fields)
 
     monkeypatch.setattr(procfs, "read", read_as_in_exec)
-    census = Census(ProcessTable(), Patience())
+    census = Census(ProcessTable(), TimedReader())
     census.refresh()
     assert (job.pid in census.residents) != is_kernel_thread

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from hangwatch.config.settings import OPTIONS
 from hangwatch.errors import HangwatchError
-from hangwatch.node.model import Resident
-from hangwatch.settings import OPTIONS
+from hangwatch.orphans.model import Resident
 from hangwatch_agent.config import AGENT_OPTIONS, Config, Policy, load_config
 from tests.support import ROOT
 

@@ -8,17 +8,17 @@ import time
 import msgspec
 import pytest
 
+from hangwatch.config.settings import Settings
 from hangwatch.incident import store
 from hangwatch.incident.model import Job, Process
 from hangwatch.incident.reading import read_incident
-from hangwatch.node.control import epoch
-from hangwatch.node.model import Resident
-from hangwatch.node.patience import Patience
-from hangwatch.node.proof import Orphan
-from hangwatch.node.reaper import Batch, reap
-from hangwatch.observe import procfs
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
+from hangwatch.orphans.control import epoch
+from hangwatch.orphans.model import Resident
+from hangwatch.orphans.proof import Orphan
+from hangwatch.orphans.reaper import Batch, reap
 from hangwatch.watch.context import blank_incident
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.metrics import Metrics
@@ -94,7 +94,7 @@ def test_the_reaper_checks_who_has_the_pid_now(sandbox):
 
 
 def test_a_read_that_blocks_holds_up_no_other():
-    patience, release = Patience(0.05), threading.Event()
+    patience, release = TimedReader(0.05), threading.Event()
     assert patience.call("stuck", release.wait) is None
     assert wait_for(lambda: patience.call("other", lambda: 7)) == 7
     release.set()

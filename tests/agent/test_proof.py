@@ -4,10 +4,10 @@ import pytest
 
 from hangwatch.act.keep import is_kept
 from hangwatch.incident.model import Job
-from hangwatch.node import proof
-from hangwatch.node.kinds import attached_pid, kind_of
-from hangwatch.node.model import Identity, JobRecord, Membership, Node, Resident, Roster, Ties
 from hangwatch.observe.origin import Origin
+from hangwatch.orphans import proof
+from hangwatch.orphans.kinds import attached_pid, kind_of
+from hangwatch.orphans.model import Identity, JobRecord, Membership, Node, Resident, Roster, Ties
 
 TITLE = "[pytest-xdist running] unit/test_dist.py::test"
 SPAWNED = "python -c from multiprocessing.spawn import spawn_main --multiprocessing-fork"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hangwatch.cli import folder
-from hangwatch.settings import Settings
+from hangwatch.config.settings import Settings
 from tests.support import HANGWATCH
 
 IN_PROC = ("env", "--chdir=/proc")

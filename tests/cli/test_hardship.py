@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from hangwatch.explain import describe
 from hangwatch.incident import sealing
-from hangwatch.judge import describe
 from tests.support import HANGWATCH, wait_for
 
 RUN = (HANGWATCH, "run", "--stall-timeout", "2", "--kill-grace", "1", "--")

@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 
+from hangwatch.config.settings import Settings
 from hangwatch.judge.judge import Judge
 from hangwatch.observe.model import ProcessSample, Snapshot, ThreadSample
-from hangwatch.settings import Settings
 from tests.agent.machine import UNSHARE, needs_namespace
 from tests.support import HANGWATCH, wait_for
 

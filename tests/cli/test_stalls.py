@@ -265,7 +265,7 @@ def test_a_stall_is_found_without_stacks(sandbox, py_spy, reason):
     watcher = sandbox.write(
         "watcher.py",
         f"""
-        from hangwatch.observe import tools
+        from hangwatch.linux import tools
         tools.py_spy_path = lambda: {fake and str(fake)!r}
         from hangwatch.cli.main import main
         main()

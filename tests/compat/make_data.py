@@ -19,12 +19,12 @@ from pathlib import Path
 
 import msgspec
 import zmq
+from hangwatch.settings import OPTIONS
 
 from hangwatch.bus import hub_protocol
 from hangwatch.bus.subscriber import Subscriber
 from hangwatch.judge import catalogue
 from hangwatch.observe.channel import Channel
-from hangwatch.settings import OPTIONS
 from hangwatch_agent.config import AGENT_OPTIONS
 from tests.compat import probes, shapes
 from tests.hub.cluster import RunningHub

@@ -16,9 +16,9 @@ import msgspec
 
 from hangwatch.bus import hub_protocol
 from hangwatch.bus.protocol import Batch
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.incident.model import Incident
-from hangwatch.node import control
-from hangwatch.settings import Settings, load_settings
+from hangwatch.orphans import control
 from hangwatch_agent.config import load_config
 from hangwatch_agent.state import State
 from tests.hub.cluster import scrape

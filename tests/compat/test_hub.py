@@ -15,9 +15,9 @@ from hangwatch.cluster import convert, stand_ins
 from hangwatch.incident import model
 from hangwatch.incident.reading import choices_in
 from hangwatch.judge import catalogue
-from hangwatch.judge.waits import Wait
-from hangwatch_agent.hub.court import Court
-from hangwatch_agent.hub.depot import Depot
+from hangwatch.judge.waits.classify import Wait
+from hangwatch_agent.hub.judging import GroupJudge
+from hangwatch_agent.hub.storing import IncidentStore
 from tests.compat.released import (
     DATA,
     assert_hub_message_is_readable,
@@ -63,10 +63,10 @@ def test_a_released_nodes_waits_and_logs_pass_through_the_judges_types_unchanged
 
 
 def test_our_hub_judges_released_nodes_and_stores_their_copies(tmp_path):
-    court, findings = Court(-60, pytest.fail), []
+    group_judge, findings = GroupJudge(-60, pytest.fail), []
     for at, route, report in said(protocol.Report):
-        court.hear(report, route, at)
-        findings += [finding for finding, _ in court.judge(at)]
+        group_judge.hear(report, route, at)
+        findings += [finding for finding, _ in group_judge.judge(at)]
     (finding,), old = findings, said(protocol.Notice)[0][2].finding
     ours = assert_hub_message_is_readable(protocol.encode(protocol.Notice(finding=finding)))
     assert (finding.innocent, finding.spared) == (None, None)
@@ -74,14 +74,14 @@ def test_our_hub_judges_released_nodes_and_stores_their_copies(tmp_path):
     for field in ("cause", "culprits", "waits", "processes", "fleet"):
         released = json.loads(msgspec.json.encode(getattr(old.incident, field)))
         assert_keeps(ours["finding"]["incident"][field], released)
-    rulings = tuple(member.ruling for member in court.members.values())
+    rulings = tuple(member.ruling for member in group_judge.members.values())
     assert_hub_message_is_readable(protocol.encode(protocol.Answer(serial=1, rulings=rulings)))
 
-    depot = Depot(tmp_path, lambda _: None, pytest.fail)
-    depot.add_finding(old.incident, 0)
+    incidents = IncidentStore(tmp_path, lambda _: None, pytest.fail)
+    incidents.add_finding(old.incident, 0)
     for at, route, delivery in said(protocol.Delivery):
-        assert depot.add_delivery(delivery, route, at) is None
-    assert [receipt.revision for _, receipt in depot.write_due(1000, 1000)] == [2, 2]
+        assert incidents.add_delivery(delivery, route, at) is None
+    assert [receipt.revision for _, receipt in incidents.write_due(1000, 1000)] == [2, 2]
     stored = json.loads((tmp_path / f"{old.incident.id}.json").read_bytes())
     assert_keeps(stored["fleet"], load("incidents/fleet-on-hub.json")["fleet"])
 

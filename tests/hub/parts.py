@@ -8,8 +8,8 @@ from hangwatch.cluster.convert import log_to_wire, wait_to_wire
 from hangwatch.cluster.wire import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
 from hangwatch.incident.model import Culprit, Frame, Process, Thread
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits import Wait
-from hangwatch_agent.hub.court import Court
+from hangwatch.judge.waits.classify import Wait
+from hangwatch_agent.hub.judging import GroupJudge
 
 TIMEOUT = 20.0
 
@@ -69,14 +69,14 @@ class FakeNode:
 class FakeFleet:
     def __init__(self):
         self.now, self.nodes, self.findings = 1000.0, [], []
-        self.court = Court(self.now - 60, pytest.fail)
+        self.group_judge = GroupJudge(self.now - 60, pytest.fail)
 
     def add(self, name, ranks, world_size=2, ago=0.0, **options):
         self.nodes.append(FakeNode(name, ranks, world_size, self.now - ago, **options))
         return self.nodes[-1]
 
     def restart_hub(self):
-        self.court = Court(self.now, pytest.fail)
+        self.group_judge = GroupJudge(self.now, pytest.fail)
 
     def run(self, seconds=1):
         for _ in range(seconds):
@@ -84,14 +84,14 @@ class FakeFleet:
             for node in (node for node in self.nodes if node.is_heard):
                 part = replace(node.part, started=self.now - node.started_at)
                 sent = protocol.encode(protocol.Report(serial=1, host=node.host, parts=(part,)))
-                self.court.hear(protocol.from_node([sent]), node.name.encode(), self.now)
-            self.findings += [finding for finding, _ in self.court.judge(self.now)]
+                self.group_judge.hear(protocol.from_node([sent]), node.name.encode(), self.now)
+            self.findings += [finding for finding, _ in self.group_judge.judge(self.now)]
 
     def ruling(self, node):
-        return self.court.members[node.name].ruling
+        return self.group_judge.members[node.name].ruling
 
-    def teams(self):
-        return sorted(sorted(m.part.id for m in team.members) for team in self.court.teams)
+    def groups(self):
+        return sorted(sorted(m.part.id for m in group.members) for group in self.group_judge.groups)
 
     def verdict(self):
         """The cause, and each culprit's host and rank."""

@@ -17,8 +17,8 @@ from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.keys import generate_keys
 from hangwatch.bus.subscriber import Subscriber
 from hangwatch.cluster.wire import FleetIncident
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action, Culprit, Span
-from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
 from tests.bus.helpers import become_live, incident, take, write
 from tests.hub.cluster import HUB, RunningHub, free_port, scrape, stored
@@ -204,7 +204,7 @@ def test_a_second_hub_cannot_take_the_endpoint(sandbox):
 
 def test_without_a_hub_nothing_of_it_is_imported():
     program = (
-        "import json, sys; from hangwatch.settings import Settings; "
+        "import json, sys; from hangwatch.config.settings import Settings; "
         "from hangwatch.watch import fleet; fleet.Reporter(Settings()).close(); "
         "print(json.dumps([m for m in sys.modules "
         "if m in ('zmq', 'hangwatch.cluster') or 'fleet_' in m]))"

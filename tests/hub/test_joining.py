@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_agent.hub.court import FORGET_SECONDS
+from hangwatch_agent.hub.judging import FORGET_SECONDS
 from tests.hub.parts import FakeFleet, blocked, died, waits
 
 
@@ -14,7 +14,7 @@ def test_unrelated_jobs_are_not_joined(difference):
     first = fleet.add("a", [0])
     fleet.add("b", [1], **difference)
     fleet.run()
-    assert fleet.teams() == [["a"], ["b"]]
+    assert fleet.groups() == [["a"], ["b"]]
     assert fleet.ruling(first).state == "alone"
 
 
@@ -25,7 +25,7 @@ def test_rank_0_may_call_its_machine_localhost(address):
     fleet.add("b", [1], address=address)
     fleet.add("x", [0], address="loopback of x", aliases=("other", "10.0.0.7"))
     fleet.run()
-    assert fleet.teams() == [["a", "b"], ["x"]]
+    assert fleet.groups() == [["a", "b"], ["x"]]
 
 
 def test_an_address_that_two_machines_have_joins_neither():
@@ -34,7 +34,7 @@ def test_an_address_that_two_machines_have_joins_neither():
         fleet.add(name, [0], address=f"loopback of {name}", aliases=("172.17.0.1",))
     fleet.add("b", [1], address="172.17.0.1")
     fleet.run()
-    assert fleet.teams() == [["a"], ["b"], ["x"]]
+    assert fleet.groups() == [["a"], ["b"], ["x"]]
 
 
 def test_two_live_jobs_that_cannot_be_told_apart_are_not_joined():
@@ -42,7 +42,7 @@ def test_two_live_jobs_that_cannot_be_told_apart_are_not_joined():
     for name, rank, ago in (("a", 0, 9), ("y", 1, 8.9), ("x", 0, 4), ("b", 1, 3.9)):
         fleet.add(name, [rank], ago=ago)
     fleet.run()
-    assert fleet.teams() == [["a"], ["b"], ["x"], ["y"]]
+    assert fleet.groups() == [["a"], ["b"], ["x"], ["y"]]
 
 
 @pytest.mark.parametrize("hub_restarts", [False, True])
@@ -58,10 +58,10 @@ def test_a_rerun_is_not_joined_to_what_the_last_run_left(hub_restarts):
         leftover.change(filled=4.0)
     fleet.add("new0", [0])
     fleet.run()
-    assert ["new0"] in fleet.teams()
+    assert ["new0"] in fleet.groups()
     fleet.add("new1", [1])
     fleet.run()
-    assert ["new0", "new1"] in fleet.teams()
+    assert ["new0", "new1"] in fleet.groups()
 
 
 def test_a_quick_rerun_of_a_job_that_failed_at_once_is_another_group():
@@ -71,7 +71,7 @@ def test_a_quick_rerun_of_a_job_that_failed_at_once_is_another_group():
     fleet.add("new0", [0])
     fleet.add("new1", [1])
     fleet.run()
-    assert fleet.teams() == [["new0", "new1"], ["old0", "old1"]]
+    assert fleet.groups() == [["new0", "new1"], ["old0", "old1"]]
 
 
 def test_nothing_is_ended_for_a_dead_rank_that_has_been_started_again():
@@ -103,7 +103,7 @@ def test_a_group_is_forgotten_only_when_all_of_it_has_gone():
     fleet.run()
     first.is_heard = False
     fleet.run(int(FORGET_SECONDS) + 2)
-    assert fleet.teams() == [["a", "b"]]
+    assert fleet.groups() == [["a", "b"]]
     second.is_heard = False
     fleet.run(int(FORGET_SECONDS) + 2)
-    assert fleet.court.members == {}
+    assert fleet.group_judge.members == {}

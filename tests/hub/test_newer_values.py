@@ -14,14 +14,14 @@ from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.subscriber import Subscriber
 from hangwatch.cluster.verdict import JoinedVerdict
 from hangwatch.cluster.wire import Deadline, Finding, FleetIncident, Ruling
+from hangwatch.config.settings import Settings
 from hangwatch.incident import store
 from hangwatch.incident.model import Action, Process, Span
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits import Wait
-from hangwatch.settings import Settings
+from hangwatch.judge.waits.classify import Wait
 from hangwatch.watch.reporter import Reporter
 from hangwatch_agent.archive import Archive
-from hangwatch_agent.hub.depot import Depot
+from hangwatch_agent.hub.storing import IncidentStore
 from hangwatch_agent.metrics import MAX_NEWER_CAUSES, Metrics
 from hangwatch_agent.reporter import AgentReporter
 from tests.bus.helpers import incident
@@ -114,9 +114,9 @@ def test_a_stored_joined_incident_keeps_them_when_another_copy_comes(tmp_path):
     first = from_elsewhere(**NEWER, **JOINED, host="ash")
     second = replace(first, host="birch", status="reported", actions=())
     for delivery in (protocol.Delivery(incident=first), protocol.Delivery.of(second)):
-        depot = Depot(tmp_path, lambda _: None, pytest.fail)
-        assert depot.add_delivery(delivery, b"route", now=0) is None
-        assert len(list(depot.write_due(now=100, seconds=100))) == 1
+        incidents = IncidentStore(tmp_path, lambda _: None, pytest.fail)
+        assert incidents.add_delivery(delivery, b"route", now=0) is None
+        assert len(list(incidents.write_due(now=100, seconds=100))) == 1
     merged = json.loads((tmp_path / "newer.json").read_text())
     assert [merged[name] for name in ("revision", "cause", "status")] == [
         2,

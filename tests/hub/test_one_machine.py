@@ -11,12 +11,12 @@ from msgspec.structs import asdict
 
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.cluster.wire import Finding, FleetIncident, Ruling
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Culprit, Span
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import read_origin
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings
 from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.reporter import Reporter
 from tests.agent.machine import Machine

@@ -11,12 +11,12 @@ import msgspec
 from benchmarks.accuracy.harness import all_names
 from benchmarks.accuracy.record import RECORDINGS, load, neutral
 from hangwatch.judge import catalogue
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Request, Stack
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import read_origin
-from hangwatch.observe.table import ProcessTable
 from tests.support import Sandbox, wait_for
 
 GALLERY = RECORDINGS / "gallery.json.xz"

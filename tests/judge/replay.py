@@ -6,8 +6,8 @@ import itertools
 import msgspec
 
 from benchmarks.accuracy import record
+from hangwatch.explain.describe import describe_stall
 from hangwatch.incident.model import Incident
-from hangwatch.judge.describe import describe_stall
 from hangwatch.judge.judge import Judge
 from hangwatch.observe.model import Snapshot
 

@@ -4,15 +4,15 @@ import contextlib
 import subprocess
 import sys
 
+from hangwatch.config.settings import Settings
+from hangwatch.judge.job.ownership import owned_by_test
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import Judge
-from hangwatch.judge.ownership import owned_by_test
-from hangwatch.judge.scene import Scene
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import read_origin
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings
 from tests.support import wait_for
 
 OBEYS = """
@@ -51,5 +51,5 @@ def test_a_fixtures_child_that_is_born_in_the_middle_of_a_snapshot_is_not_the_te
         own = int(tell("start()"))
         judge.learn(observer.snapshot())
     known = judge.history.processes
-    owned = owned_by_test(Scene(judge.history), known[job.pid], [known[shared[0]], known[own]])
+    owned = owned_by_test(JobView(judge.history), known[job.pid], [known[shared[0]], known[own]])
     assert [process.pid for process in owned] == [own]

@@ -6,7 +6,7 @@ import msgspec
 from hypothesis import given, settings, strategies
 
 from benchmarks.accuracy.harness import Case, all_names
-from hangwatch.judge.sinks import closed_sets
+from hangwatch.judge.waits.sinks import closed_sets
 from hangwatch.observe.model import Look, ProcessSample, Snapshot, ThreadSample
 from tests.judge.replay import first_verdict, load, replace
 

@@ -7,7 +7,8 @@ import pytest
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
 from hangwatch.incident.model import Gpu
 from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
-from hangwatch.observe.model import Blocked, Look, Probe, Request, Snapshot, Trace
+from hangwatch.linux.model import Blocked
+from hangwatch.observe.model import Look, Probe, Request, Snapshot, Trace
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 
 
@@ -76,8 +77,8 @@ def test_each_rank_number_has_its_source(name, sources):
 
 def test_roles_without_the_plugin():
     verdict = verdict_of("hung/test_xdist_forked_store_wait")
-    scene = verdict.graph.scene
-    roles = sorted(scene.role(process) for process in scene.history.live())
+    view = verdict.graph.view
+    roles = sorted(view.role(process) for process in view.history.live())
     assert roles == [
         "controller",
         "forked-test",
@@ -304,6 +305,6 @@ def test_auto_spares_a_launcher_in_one_long_pause_of_its_monitor():
         main = replace(process.threads[0], blocked=Blocked(call="sleep", timeout=600))
         return replace(process, threads=(main, *process.threads[1:]))
 
-    scene = verdict_of("hung/torchrun_rank_starved_of_data", pausing).graph.scene
-    [wait] = (scene.wait(p) for p in scene.history.live() if scene.role(p) == "launcher")
+    view = verdict_of("hung/torchrun_rank_starved_of_data", pausing).graph.view
+    [wait] = (view.wait(p) for p in view.history.live() if view.role(p) == "launcher")
     assert (wait.row, wait.one_sleep) == ("torchrun", pytest.approx(600))

@@ -13,8 +13,9 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from hangwatch.incident.model import Gpu
-from hangwatch.observe import gpu, jobfiles, procfs, sockets
-from hangwatch.observe.access import yama_obstacle
+from hangwatch.linux import gpu, jobfiles, procfs, sockets
+from hangwatch.linux.access import yama_obstacle
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.origin import ci_job, read_origin
@@ -22,7 +23,6 @@ from hangwatch.observe.polling import parse_trace, trace_thread
 from hangwatch.observe.process import ProcessReader
 from hangwatch.observe.stacks import MAX_FRAMES, parse_dump, read_stack
 from hangwatch.observe.strays import find_strays
-from hangwatch.observe.table import ProcessTable
 from tests.support import wait_for
 
 seeded = settings(derandomize=True, database=None, deadline=None)

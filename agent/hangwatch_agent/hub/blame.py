@@ -1,4 +1,4 @@
-"""Whom a stalled team waits for, by the rules that a node applies to its own ranks."""
+"""Whom a stalled group waits for, by the rules that a node applies to its own ranks."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from hangwatch.cluster import convert
 from hangwatch.cluster.wire import Deadline, RankState
 from hangwatch.incident.model import Cause
 from hangwatch.judge.catalogue import COMMUNICATION, Kind
-from hangwatch.judge.rank_waits import Peer, RankWaits, rank_waits
-from hangwatch.judge.ranks import Claim
-from hangwatch.judge.sinks import closed_sets
-from hangwatch.judge.waits import Wait
-from hangwatch_agent.hub.joining import Team
+from hangwatch.judge.job.ranks import Claim
+from hangwatch.judge.waits.classify import Wait
+from hangwatch.judge.waits.rank_waits import Peer, RankWaits, rank_waits
+from hangwatch.judge.waits.sinks import closed_sets
+from hangwatch_agent.hub.joining import RankGroup
 from hangwatch_agent.hub.members import Member
 
 # Thousands of ranks have the same few logs.
@@ -61,12 +61,12 @@ def _peer(seat: Seat, state: RankState) -> Peer:
 
 
 class Blame:
-    def __init__(self, team: Team, now: float) -> None:
-        self.team, self.missing = team, team.missing()
-        self.silent = [member for member in team.members if member.is_silent(now)]
-        self.unread = [m for m in team.members if not m.evidence and not m.is_silent(now)]
+    def __init__(self, group: RankGroup, now: float) -> None:
+        self.group, self.missing = group, group.missing()
+        self.silent = [member for member in group.members if member.is_silent(now)]
+        self.unread = [m for m in group.members if not m.evidence and not m.is_silent(now)]
         seats: dict[int, Seat] = {}
-        for member in team.members:
+        for member in group.members:
             known = member.evidence.ranks if member.evidence and not member.is_silent(now) else ()
             states = {state.rank: state for state in known}
             seats |= {rank: Seat(rank, member, states.get(rank)) for rank in member.part.ranks}
@@ -78,7 +78,7 @@ class Blame:
 
     @cached_property
     def deadline(self) -> Deadline | None:
-        return next(filter(None, (member.part.deadline for member in self.team.members)), None)
+        return next(filter(None, (member.part.deadline for member in self.group.members)), None)
 
     @cached_property
     def waits(self) -> RankWaits | None:
@@ -134,7 +134,7 @@ class Blame:
 
     def _not_understood(self) -> Iterator[tuple[Member, str]]:
         """The wait kinds and causes that only a newer node knows."""
-        for member in self.team.members:
+        for member in self.group.members:
             if (deadline := member.part.deadline) and not convert.is_known_cause(deadline.cause):
                 yield member, deadline.cause
         for seat in self.seats.values():

@@ -12,8 +12,8 @@ import click
 from msgspec.structs import replace
 
 from hangwatch.cli.main import execute
+from hangwatch.config.settings import Settings, from_flags
 from hangwatch.incident import store
-from hangwatch.settings import Settings, from_flags
 from hangwatch.text import printable
 from hangwatch.watch.reporter import Reporter
 from hangwatch_agent.config import AGENT_OPTIONS

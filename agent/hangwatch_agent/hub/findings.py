@@ -1,4 +1,4 @@
-"""A team's stall as one incident, whose size does not grow with the team."""
+"""A group's stall as one incident, whose size does not grow with the group."""
 
 import os
 from collections import defaultdict
@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from hangwatch.cluster.wire import Evidence, Finding, FleetIncident, Opened, Sketch
 from hangwatch.durations import format_duration
+from hangwatch.explain.advice import ADVICE
+from hangwatch.explain.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
 from hangwatch.incident.model import Confidence, Culprit, Process, Span, StackGroup, WaitEdge
-from hangwatch.judge.advice import ADVICE
-from hangwatch.judge.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
 from hangwatch.report.facts import name_ranks
 from hangwatch.text import number_ranges, shorten
 from hangwatch_agent.hub import wording
 from hangwatch_agent.hub.blame import Blame, Seat
 
 MAX_CULPRITS = 256
-# Of a team too large to list whole: every node stores the incident, so it has to stay small.
+# Of a group too large to list whole: every node stores the incident, so it has to stay small.
 MAX_CULPRITS_LISTED = 16
 MAX_STACKS_LISTED = 48
 MAX_FRAMES_FOR_ALL_NODES = 1_000_000
@@ -66,7 +66,7 @@ class _Roll:
     def __init__(self, blame: Blame) -> None:
         self.sighted: dict[Key, _Sighted] = {}
         self.notes: list[str] = []
-        self._budget = min(MAX_FRAMES, MAX_FRAMES_FOR_ALL_NODES // len(blame.team.members))
+        self._budget = min(MAX_FRAMES, MAX_FRAMES_FOR_ALL_NODES // len(blame.group.members))
         alike: defaultdict[object, list[Key]] = defaultdict(list)
         self._ranks = {_key(seat): seat.rank for seat in blame.seats.values() if seat.state}
         for member in dict.fromkeys(seat.member for seat in blame.seats.values() if seat.state):
@@ -170,7 +170,7 @@ def _confidence(blame: Blame) -> Confidence:
 
 
 def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
-    members, roll = blame.team.members, _Roll(blame)
+    members, roll = blame.group.members, _Roll(blame)
     blamed = {(c.host or "", c.pid): c for c in islice(_culprits(blame), MAX_CULPRITS)}
     listed = roll.processes(roll.choose(list(blamed))) | dict(_unseen(blame))
     if len(blame.culprits) > MAX_CULPRITS:
@@ -201,7 +201,7 @@ def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
         notes=tuple(roll.notes[:_MAX_NOTES]),
         fleet=Span(
             nodes=len(members),
-            ranks=blame.team.world_size,
+            ranks=blame.group.world_size,
             silent=tuple(member.label for member in blame.silent[:MAX_PROCESSES]),
             unknown=name_ranks(blame.unknown) if blame.unknown else None,
         ),

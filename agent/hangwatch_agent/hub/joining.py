@@ -17,8 +17,8 @@ _DISTINCT_RUNS_SECONDS = 30.0
 
 
 @dataclass
-class Team:
-    """Members in the order of their start. A team `has_rival` if some of its dead or missing
+class RankGroup:
+    """Members in the order of their start. A group `has_rival` if some of its dead or missing
     ranks have been started again, so that the live ones may have gone on with those."""
 
     members: list[Member]
@@ -103,14 +103,14 @@ def _untangled(run: list[Member], now: float) -> Iterator[list[Member]]:
             yield from ([member] for member in members)
 
 
-def _mark_rivals(teams: list[Team], now: float) -> None:
+def _mark_rivals(groups: list[RankGroup], now: float) -> None:
     """A partial restart looks like a rerun whose other nodes have not started yet."""
-    live = [[member for member in team.members if member.is_live(now)] for team in teams]
-    for team, own, successors in zip(teams, live, live[1:], strict=False):
-        team.has_rival = bool(successors) and not _has_clash([*own, *successors])
+    live = [[member for member in group.members if member.is_live(now)] for group in groups]
+    for group, own, successors in zip(groups, live, live[1:], strict=False):
+        group.has_rival = bool(successors) and not _has_clash([*own, *successors])
 
 
-def find_teams(members: Iterable[Member], now: float) -> list[Team]:
+def find_groups(members: Iterable[Member], now: float) -> list[RankGroup]:
     meetings: defaultdict[Rendezvous, list[Member]] = defaultdict(list)
     for member in members:
         given = member.part.rendezvous
@@ -118,7 +118,7 @@ def find_teams(members: Iterable[Member], now: float) -> list[Team]:
     found = []
     for meeting in meetings.values():
         for place in _by_address(meeting):
-            teams = [Team(part) for run in _runs(place, now) for part in _untangled(run, now)]
-            _mark_rivals(teams, now)
-            found += teams
+            groups = [RankGroup(part) for run in _runs(place, now) for part in _untangled(run, now)]
+            _mark_rivals(groups, now)
+            found += groups
     return found

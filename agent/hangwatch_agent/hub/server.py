@@ -16,9 +16,9 @@ from hangwatch.bus.sockets import Listener
 from hangwatch.cluster.wire import Finding
 from hangwatch.incident.model import Incident
 from hangwatch_agent.archive import Archive
-from hangwatch_agent.hub.court import FORGET_SECONDS, Court
-from hangwatch_agent.hub.depot import Depot
+from hangwatch_agent.hub.judging import FORGET_SECONDS, GroupJudge
 from hangwatch_agent.hub.members import SILENCE_SECONDS
+from hangwatch_agent.hub.storing import IncidentStore
 from hangwatch_agent.metrics import Metrics
 
 TURN_SECONDS = 0.25
@@ -30,7 +30,7 @@ _OPTIONS: dict[int, int] = {zmq.BACKLOG: 4096, zmq.RCVHWM: 8, zmq.SNDHWM: 64}
 
 
 @dataclass
-class _Node:
+class _Connection:
     """`held` has, for each part of its last report, the token of the finding that it has."""
 
     serial: int = 0
@@ -65,9 +65,9 @@ class Hub:
                 stack.callback(self._publisher.close)
             self._closing = stack.pop_all()
         self._socket = self._listener.socket
-        self._court = Court(time.monotonic(), self._warn)
-        self._depot = Depot(folder, self._republish, self._warn)
-        self._nodes: dict[bytes, _Node] = {}
+        self._group_judge = GroupJudge(time.monotonic(), self._warn)
+        self._incidents = IncidentStore(folder, self._republish, self._warn)
+        self._nodes: dict[bytes, _Connection] = {}
         self._unanswered: set[bytes] = set()
         self._notices: dict[str, zmq.Frame] = {}
         self._warned_at = -math.inf
@@ -79,7 +79,7 @@ class Hub:
             ("nodes", "Agents and commands that report.", lambda: self._connected),
             ("silent_nodes", "Silent parts of groups that still run.", lambda: self._silent),
             ("dropped_messages_total", "Malformed messages.", lambda: self.dropped),
-            ("refused_parts_total", "Parts beyond the limit.", lambda: self._court.refused),
+            ("refused_parts_total", "Parts beyond the limit.", lambda: self._group_judge.refused),
             ("refused_keys_total", "Keys that are not allowed.", lambda: self._listener.refused),
         ):
             self._metrics.expose(f"hangwatch_hub_{name}", meaning, read)
@@ -107,7 +107,7 @@ class Hub:
             if not self._receive():
                 self._write(time.monotonic())
                 before = time.monotonic()
-                wait = min(until, self._depot.next_due_at) - before
+                wait = min(until, self._incidents.next_due_at) - before
                 self._socket.poll(math.ceil(max(wait, 0) * 1000))
                 idle += time.monotonic() - before
         self._judge(time.monotonic())
@@ -122,13 +122,13 @@ class Hub:
         now = time.monotonic()
         match protocol.from_node(frames):
             case Report() as report:
-                node = self._nodes.setdefault(route, _Node())
+                node = self._nodes.setdefault(route, _Connection())
                 node.serial, node.heard_at = report.serial, now
                 node.held = {part.id: part.finding for part in report.parts}
-                self._court.hear(report, route, now)
+                self._group_judge.hear(report, route, now)
                 self._unanswered.add(route)
             case Delivery() as delivery:
-                if request := self._depot.add_delivery(delivery, route, now):
+                if request := self._incidents.add_delivery(delivery, route, now):
                     self._send(route, protocol.encode(request))
             case None:
                 self.dropped += 1
@@ -136,28 +136,32 @@ class Hub:
         return True
 
     def _write(self, now: float) -> None:
-        for route, receipt in self._depot.write_due(now, _WRITING_SECONDS):
+        for route, receipt in self._incidents.write_due(now, _WRITING_SECONDS):
             self._send(route, protocol.encode(receipt))
 
     def _judge(self, now: float) -> None:
-        for finding, team in self._court.judge(now):
+        for finding, group in self._group_judge.judge(now):
             self._log(
                 f"{finding.incident.id}: {finding.incident.cause}: {finding.incident.summary}"
             )
-            self._depot.add_finding(finding.incident, now)
+            self._incidents.add_finding(finding.incident, now)
             # All hear of it at once: the first node to end its ranks takes the others' along.
-            self._unanswered |= {member.route for member in team.members} & self._nodes.keys()
+            self._unanswered |= {member.route for member in group.members} & self._nodes.keys()
         for route in self._unanswered:
             self._answer(route, self._nodes[route], now)
         self._unanswered, self._notices = set(), {}
         self._nodes = {r: n for r, n in self._nodes.items() if now - n.heard_at < FORGET_SECONDS}
         self._connected = sum(now - n.heard_at < SILENCE_SECONDS for n in self._nodes.values())
-        running = [t for t in self._court.teams if any(m.is_live(now) for m in t.members)]
-        self._silent = sum(member.is_silent(now) for team in running for member in team.members)
+        running = [t for t in self._group_judge.groups if any(m.is_live(now) for m in t.members)]
+        self._silent = sum(member.is_silent(now) for group in running for member in group.members)
         self._metrics.set_jobs(len(running))
 
-    def _answer(self, route: bytes, node: _Node, now: float) -> None:
-        members = [self._court.members[part] for part in node.held if part in self._court.members]
+    def _answer(self, route: bytes, node: _Connection, now: float) -> None:
+        members = [
+            self._group_judge.members[part]
+            for part in node.held
+            if part in self._group_judge.members
+        ]
         node.notified_at = {
             t: at for t, at in node.notified_at.items() if now - at < _RESEND_SECONDS
         }

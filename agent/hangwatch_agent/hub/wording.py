@@ -1,4 +1,4 @@
-"""A team's stall in words."""
+"""A group's stall in words."""
 
 import os
 from collections import defaultdict

@@ -7,8 +7,8 @@ from hangwatch.act.chase import Chase
 from hangwatch.act.keep import is_kept
 from hangwatch.act.kill import Victim
 from hangwatch.incident.model import Action
-from hangwatch.judge.ranks import TRACKER_COMMAND
-from hangwatch.observe import procfs
+from hangwatch.judge.job.ranks import TRACKER_COMMAND
+from hangwatch.linux import procfs
 from hangwatch.observe.lineage import Lineage, Member
 from hangwatch.observe.origin import TEST_VARIABLE
 from hangwatch.observe.variables import current_variables, variables_at_exec
@@ -59,14 +59,14 @@ class Ender:
         self,
         roots: Collection[int] | None,
         grace: float,
-        patience: float = kill.KILL_PATIENCE,
+        kill_wait: float = kill.KILL_WAIT_SECONDS,
         test: str | None = None,
     ) -> list[Action]:
         """`roots` None means the whole job. Strays of `test` go too."""
         self._roots, self._test = roots, test
         self._doomed.update(roots or ())
         try:
-            actions = kill.end(self._find, grace, patience)
+            actions = kill.end(self._find, grace, kill_wait)
         finally:
             self._chase.let_go(set(self._chase.held))
         kept = [Action(pid=pid, signal=None, outcome="kept") for pid in sorted(self._kept)]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hangwatch.incident.model import Action, Outcome
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 
 # After SIGKILL, a process with much memory or a GPU can take seconds to go.
-KILL_PATIENCE = 5.0
+KILL_WAIT_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 
 
@@ -46,11 +46,11 @@ def send(victim: Victim, *signals: int) -> bool:
 
 
 def end(
-    find: Callable[[], Iterable[Victim]], grace: float, patience: float = KILL_PATIENCE
+    find: Callable[[], Iterable[Victim]], grace: float, kill_wait: float = KILL_WAIT_SECONDS
 ) -> list[Action]:
     """End all that `find` gives, asking it again until no late fork is left.
 
-    If new ones are still turning up when patience runs out, the last of them are "unkillable".
+    If new ones are still turning up `kill_wait` after SIGKILL, the last of them are "unkillable".
     """
     last_signal: dict[Victim, signal.Signals | None] = {}
     denied: set[Victim] = set()
@@ -68,7 +68,7 @@ def end(
         alive = [v for v in (*alive, *new) if v not in denied and procfs.is_running(v.pid, v.start)]
         if all(victim.goes_last for victim in alive):
             alone_since = alone_since or now
-        tracker_had_time = alone_since is not None and now - alone_since > min(1.0, patience / 2)
+        tracker_had_time = alone_since is not None and now - alone_since > min(1.0, kill_wait / 2)
         for victim in alive:
             if victim.goes_last and not tracker_had_time:
                 continue
@@ -82,7 +82,7 @@ def end(
             break
         if now >= kill_at:
             # From the first SIGKILL, however long a search takes among a storm of forks.
-            give_up_at = min(give_up_at, time.monotonic() + patience)
+            give_up_at = min(give_up_at, time.monotonic() + kill_wait)
         time.sleep(_POLL_SECONDS if alive else 0)
     return [
         Action(

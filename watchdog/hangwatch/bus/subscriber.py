@@ -22,7 +22,7 @@ from hangwatch.incident.model import Incident
 from hangwatch.incident.reading import decode_incident
 
 SILENCE_SECONDS = 5 * protocol.LIVENESS_SECONDS
-_LONGEST_PATIENCE_SECONDS = 60.0
+_LONGEST_SILENCE_SECONDS = 60.0
 _HANDSHAKE_FAILURES = (
     zmq.Event.HANDSHAKE_FAILED_AUTH
     | zmq.Event.HANDSHAKE_FAILED_PROTOCOL
@@ -66,7 +66,7 @@ class Subscriber:
         self._check_permission()
         self._pending: deque[Delivery] = deque()
         self._request = Request("", protocol.NO_PUBLISHER, 0, 0)
-        self._patience = SILENCE_SECONDS
+        self._silence_limit = SILENCE_SECONDS
         self._silence: str | None = None
         self._context: Context = zmq.Context()
         self._overheard: list[bytes] = []
@@ -142,7 +142,7 @@ class Subscriber:
         if request.reader == self._request.reader:
             self._socket.send(protocol.UNSUBSCRIBE + self._request.encode())
         self._request = request
-        self._answer_by = time.monotonic() + self._patience
+        self._answer_by = time.monotonic() + self._silence_limit
 
     def _take(self, frames: list[bytes]) -> None:
         if frames[0].startswith(protocol.INCIDENT_TOPIC):
@@ -157,7 +157,7 @@ class Subscriber:
             self._poller.unregister(self._plain)
             self._plain.close(linger=0)
             self._overheard.clear()
-        self._patience = SILENCE_SECONDS
+        self._silence_limit = SILENCE_SECONDS
         self._ask(Request(request.reader, batch.publisher, batch.through, request.serial + 1))
         notices = [f"{self._dialer.address} answers"] if self._silence else []
         self.is_live, self._silence = True, None
@@ -215,7 +215,7 @@ class Subscriber:
         self._monitor.close(linger=0)
         self._socket.close()
         # A slow link may need longer for one large incident.
-        self._patience = min(2 * self._patience, _LONGEST_PATIENCE_SECONDS)
+        self._silence_limit = min(2 * self._silence_limit, _LONGEST_SILENCE_SECONDS)
         self._connect()
         self.is_live = False
         if silence != self._silence:

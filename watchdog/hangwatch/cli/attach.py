@@ -12,18 +12,18 @@ import msgspec
 
 from hangwatch.cli.folder import UNNAMED
 from hangwatch.cli.options import setting_flags, start_reporting
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
-from hangwatch.judge.describe import describe_processes, stack_groups
+from hangwatch.explain.describe import describe_processes, stack_groups
 from hangwatch.judge.verdict import Decision
-from hangwatch.observe import procfs
-from hangwatch.observe.access import require_own_proc, stack_obstacle
+from hangwatch.linux import procfs
+from hangwatch.linux.access import require_own_proc, stack_obstacle
+from hangwatch.linux.procfs import Stat
+from hangwatch.linux.reserve import reserve
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import read_origin
-from hangwatch.observe.procfs import Stat
-from hangwatch.observe.reserve import reserve
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings, load_settings
 from hangwatch.watch import context
 from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.retries import Retries
@@ -98,8 +98,8 @@ def _look_once(watcher: Watcher) -> None:
     if not incidents:
         live = [process for process in history.live() if not process.sample.outside]
         watcher.look(Request(stacks=tuple(p.pid for p in live[:256] if p.sample.python)))
-        scene = watcher.judge.assess().scene
-        processes, notes = describe_processes(scene, live)
+        view = watcher.judge.assess().view
+        processes, notes = describe_processes(view, live)
         state = (
             "has ended"
             if watcher.is_over
@@ -112,7 +112,7 @@ def _look_once(watcher: Watcher) -> None:
                 context.blank_incident("stall", watcher.observer.origin.job),
                 summary=f"no stall: the job {state}",
                 processes=processes,
-                stack_groups=stack_groups(scene, live),
+                stack_groups=stack_groups(view, live),
                 notes=tuple(notes),
             )
         )

@@ -12,14 +12,14 @@ import click
 
 from hangwatch.act import kill
 from hangwatch.cli.options import setting_flags
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
-from hangwatch.observe import gpu, procfs, sockets
-from hangwatch.observe.access import stack_obstacle, tracing_remedy
+from hangwatch.linux import gpu, procfs, sockets
+from hangwatch.linux.access import stack_obstacle, tracing_remedy
 from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.process import ProcessReader
 from hangwatch.observe.stacks import read_stack
-from hangwatch.settings import Settings, load_settings
 from hangwatch.text import printable
 
 _PATIENT = """

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from hangwatch import trust
+from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
-from hangwatch.settings import Settings
 
 # As the default of `incident_dir`, it shows afterwards that the user named no folder.
 UNNAMED = ""

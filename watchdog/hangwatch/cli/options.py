@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from hangwatch.cli.folder import NOWHERE, usable_folder
+from hangwatch.config.flags import Callback, option_flags
+from hangwatch.config.settings import OPTIONS, Settings
 from hangwatch.incident import store
-from hangwatch.node.options import Callback, option_flags
-from hangwatch.settings import OPTIONS, Settings
 from hangwatch.watch.reporter import Reporter
 
 

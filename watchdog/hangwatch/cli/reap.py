@@ -12,30 +12,30 @@ import msgspec
 from hangwatch import trust
 from hangwatch.cli.folder import UNNAMED, give_to_owner_of_parent, usable_folder
 from hangwatch.cli.options import setting_flags
+from hangwatch.config.flags import DRY_RUN, option_flags, runtime_dir_flag
+from hangwatch.config.settings import Settings, from_invocation, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
-from hangwatch.node import control
-from hangwatch.node.census import Census
-from hangwatch.node.finder import Finder
-from hangwatch.node.model import Node, Resident, Roster
-from hangwatch.node.options import DRY_RUN, option_flags, runtime_dir_flag
-from hangwatch.node.patience import Patience
-from hangwatch.node.proof import Orphan
-from hangwatch.node.reaper import Batch, reap
-from hangwatch.node.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
-from hangwatch.node.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
-from hangwatch.observe.access import require_own_proc
-from hangwatch.observe.pool import Pool
-from hangwatch.observe.table import ProcessTable
+from hangwatch.linux.access import require_own_proc
+from hangwatch.linux.pool import Pool
+from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.timed_reader import TimedReader
+from hangwatch.orphans import control
+from hangwatch.orphans.census import Census
+from hangwatch.orphans.finder import Finder
+from hangwatch.orphans.model import Node, Resident, Roster
+from hangwatch.orphans.proof import Orphan
+from hangwatch.orphans.reaper import Batch, reap
+from hangwatch.orphans.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
+from hangwatch.orphans.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
 from hangwatch.report.safety import inert
-from hangwatch.settings import Settings, from_invocation, load_settings
 from hangwatch.text import shorten
 from hangwatch.watch.reporter import Reporter
 
 SOME_SURVIVED = 1
 _SECOND_LOOK_SECONDS = 0.3
-_PATIENCE_SECONDS = 6.0
+_READ_SECONDS = 6.0
 _PARALLEL_JOBS = 8
 _OWN_OPTIONS = {"dry_run": DRY_RUN, **SCOPE_OPTIONS}
 
@@ -56,8 +56,8 @@ def _ask_agent(runtime_dir: str | None) -> control.Recollection:
 def _find(
     table: ProcessTable, known: control.Recollection, scope: Selector, settings: Settings
 ) -> list[Batch]:
-    patience = Patience(_PATIENCE_SECONDS)
-    census = Census(table, patience)
+    reader = TimedReader(_READ_SECONDS)
+    census = Census(table, reader)
     roster, exemptions = known.roster, (*known.exemptions, Exemption(keep=settings.keep))
 
     def in_scope(process: Resident) -> bool:
@@ -66,7 +66,7 @@ def _find(
     def look() -> list[Orphan]:
         census.refresh(thorough=True)
         is_kept = functools.partial(is_spared, node(), exemptions)
-        return Finder(patience).find(node(), in_scope, is_kept).orphans
+        return Finder(reader).find(node(), in_scope, is_kept).orphans
 
     def node() -> Node:
         return Node(census.residents, roster, os.getpid())

@@ -7,8 +7,8 @@ import click
 
 from hangwatch.cli.folder import UNNAMED
 from hangwatch.cli.options import setting_flags, start_reporting
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
-from hangwatch.settings import Settings, load_settings
 from hangwatch.text import printable
 from hangwatch.watch import caller
 from hangwatch.watch.child import block_signals

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import click
 import msgspec
 
+from hangwatch.config.flags import runtime_dir_flag
 from hangwatch.durations import format_duration
 from hangwatch.errors import HangwatchError
-from hangwatch.node import control
-from hangwatch.node.control import JobStatus, Status, UnitStatus
-from hangwatch.node.options import runtime_dir_flag
+from hangwatch.orphans import control
+from hangwatch.orphans.control import JobStatus, Status, UnitStatus
 from hangwatch.report.screen import Screen
 from hangwatch.text import number_ranges, shorten
 

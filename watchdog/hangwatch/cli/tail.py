@@ -10,12 +10,12 @@ import msgspec
 from hangwatch.bus.endpoints import AGENT_ENDPOINT
 from hangwatch.bus.subscriber import Delivery, Subscriber
 from hangwatch.cli.options import setting_flags
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.durations import parse_duration
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import Incident
 from hangwatch.report.brief import render_brief, render_outcome
 from hangwatch.report.safety import inert
-from hangwatch.settings import Settings, load_settings
 from hangwatch.text import printable
 
 

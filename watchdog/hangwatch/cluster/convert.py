@@ -13,7 +13,7 @@ from hangwatch.cluster import wire
 from hangwatch.cluster.stand_ins import CAUSES, ROLES
 from hangwatch.incident.model import Cause, Process
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits import Wait
+from hangwatch.judge.waits.classify import Wait
 from hangwatch.observe.inside_model import Collective, GroupRecord
 
 # A new kind goes at the end, with the name of the old one that a hub should take it for.

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from hangwatch.cluster.convert import cause_to_wire, log_to_wire, process_to_wire, wait_to_wire
 from hangwatch.cluster.wire import Evidence, GroupRecord, Obstacle, RankState, Sketch
+from hangwatch.explain.describe import MAX_PROCESSES, describe_processes, describe_stall
 from hangwatch.incident.model import Frame, Incident, Process
 from hangwatch.judge.catalogue import COMMUNICATION
-from hangwatch.judge.describe import MAX_PROCESSES, describe_processes, describe_stall
-from hangwatch.judge.graph import Graph
-from hangwatch.judge.groups import Group
-from hangwatch.judge.rank_waits import Peer
+from hangwatch.judge.job.groups import Group
+from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import Scene
-from hangwatch.judge.units import Unit
 from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.rank_waits import Peer
 
 Shared = TypeVar("Shared", bound=Hashable)
 _MAX_LINKS = 16
@@ -31,11 +31,11 @@ def _position(table: dict[Shared, int], value: Shared) -> int:
     return table.setdefault(value, len(table))
 
 
-def _obstacle(scene: Scene, peer: Peer, rank: ProcessHistory, quiet: float, blank: Incident) -> (
+def _obstacle(view: JobView, peer: Peer, rank: ProcessHistory, quiet: float, blank: Incident) -> (
     tuple[Obstacle, tuple[Process, ...]]
 ):  # fmt: skip
-    graph = Graph(scene, unit_of([rank]), working=[rank.pid] * (peer.wait is None))
-    verdict = Verdict(graph, scene.now - quiet, stall_timeout=0, active_at={})
+    graph = Graph(view, unit_of([rank]), working=[rank.pid] * (peer.wait is None))
+    verdict = Verdict(graph, view.now - quiet, stall_timeout=0, active_at={})
     told, decision = describe_stall(verdict, blank), verdict.decide("auto")
     obstacle = Obstacle(
         culprits=told.culprits[:_MAX_LINKS],
@@ -47,13 +47,13 @@ def _obstacle(scene: Scene, peer: Peer, rank: ProcessHistory, quiet: float, blan
 
 
 def gather(
-    scene: Scene, group: Group, peers: Sequence[Peer], quiet: float, blank: Incident
+    view: JobView, group: Group, peers: Sequence[Peer], quiet: float, blank: Incident
 ) -> Evidence:
     """`peers` are the group's ranks, in order. `blank` brings the job."""
     logs: dict[tuple[GroupRecord, ...], int] = {(): 0}
-    described, notes = describe_processes(scene, group.ranks)
+    described, notes = describe_processes(view, group.ranks)
     processes = {
-        # The scene forgets the numbers of a group that has no live rank.
+        # The view forgets the numbers of a group that has no live rank.
         p.pid: replace(p, role="rank", rank=group.claims[p.pid].rank)
         for p in described
     }
@@ -61,7 +61,7 @@ def gather(
     for peer, rank in zip(peers, group.ranks, strict=True):
         obstacle = None
         if peer.wait is None or peer.wait.kind not in COMMUNICATION:
-            obstacle, awaited = _obstacle(scene, peer, rank, quiet, blank)
+            obstacle, awaited = _obstacle(view, peer, rank, quiet, blank)
             processes |= {p.pid: p for p in awaited if p.pid not in processes}
         assert peer.claim.rank is not None
         states.append(
@@ -69,7 +69,7 @@ def gather(
                 rank=peer.claim.rank,
                 wait=wait_to_wire(peer.wait),
                 site=peer.site,
-                exited=None if peer.exited_at is None else scene.now - peer.exited_at,
+                exited=None if peer.exited_at is None else view.now - peer.exited_at,
                 exit_code=peer.exit_code,
                 log=_position(logs, log_to_wire(peer.records)),
                 obstacle=obstacle,
@@ -89,6 +89,6 @@ def gather(
         stacks=tuple(stacks),
         logs=tuple(logs),
         notes=tuple(notes),
-        test=next(filter(None, map(scene.test, group.ranks)), None),
+        test=next(filter(None, map(view.test, group.ranks)), None),
         job=blank.job,
     )

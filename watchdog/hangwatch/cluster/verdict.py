@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from hangwatch.cluster.convert import is_known_cause
 from hangwatch.cluster.wire import Finding, Ruling
+from hangwatch.config.settings import OnStall
 from hangwatch.incident.model import Incident
 from hangwatch.judge.catalogue import COMMUNICATION
 from hangwatch.judge.judge import SUSPICION_SECONDS
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Decision, Verdict
-from hangwatch.settings import OnStall
 
 
 def is_enforced(verdict: Verdict) -> bool:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hangwatch.config.settings import Settings
 from hangwatch.durations import format_duration
+from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.view import JobView, pytest_state
 from hangwatch.judge.records import NEVER, ProcessHistory
-from hangwatch.judge.scene import Scene, pytest_state
-from hangwatch.judge.units import Unit
-from hangwatch.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,17 @@ def _last_step(process: ProcessHistory) -> str:
 
 
 def _missed_beat(
-    scene: Scene, unit: Unit, settings: Settings, excused_until: float
+    view: JobView, unit: Unit, settings: Settings, excused_until: float
 ) -> Overdue | None:
     limit = settings.heartbeat_timeout or stall_timeout(unit, settings)
     missed = []
     for process in unit.live:
         # A beat binds a process only for the test that made it, and while it has a task.
-        is_pytest = process.pid in scene.pytest_roles
-        is_bound = process.beat_at > NEVER and not scene.is_idle(process)
+        is_pytest = process.pid in view.pytest_roles
+        is_bound = process.beat_at > NEVER and not view.is_idle(process)
         is_bound &= not (is_pytest and process.beat_at < process.test_since)
-        if is_bound and (at := max(process.beat_at, excused_until) + limit) <= scene.now:
-            silence = format_duration(scene.now - process.beat_at)
+        if is_bound and (at := max(process.beat_at, excused_until) + limit) <= view.now:
+            silence = format_duration(view.now - process.beat_at)
             text = f"has not beaten for {silence}{_last_step(process)}"
             binding = settings.heartbeat_timeout is not None
             missed.append(Overdue("heartbeat-missed", process, at, text, binding))
@@ -71,11 +71,11 @@ def _missed_beat(
 
 
 def overdue(
-    scene: Scene, unit: Unit, settings: Settings, *, held_until: float, quiet_until: float
+    view: JobView, unit: Unit, settings: Settings, *, held_until: float, quiet_until: float
 ) -> Overdue | None:
     """Time up to `held_until` was spent in a debugger, and up to `quiet_until` in a section."""
     for process, name, timeout, end in _timed_sections(unit):
-        if (at := max(end, held_until + timeout)) <= scene.now:
+        if (at := max(end, held_until + timeout)) <= view.now:
             step = process.sample.heartbeat.beats if process.sample.heartbeat else 0
             after = f", after step {step}" if step else ""
             text = (
@@ -84,9 +84,9 @@ def overdue(
             return Overdue("heartbeat-missed", process, at, text)
     if unit.kind == "test" and (limit := _marker(unit, "timeout") or settings.test_timeout):
         runner = unit.roots[0]
-        process = scene.test_process(runner)
+        process = view.test_process(runner)
         started = runner.test_since if runner.test else process.first_seen
-        if (at := max(started, held_until) + limit) <= scene.now:
+        if (at := max(started, held_until) + limit) <= view.now:
             text = f"has run past its deadline of {format_duration(limit)}"
             return Overdue("test-timeout", process, at, text)
-    return _missed_beat(scene, unit, settings, max(held_until, quiet_until))
+    return _missed_beat(view, unit, settings, max(held_until, quiet_until))

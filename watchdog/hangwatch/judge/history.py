@@ -6,7 +6,8 @@ Times are on the job's clock, which stands still while the job or hangwatch is s
 from collections.abc import Iterable, Iterator
 
 from hangwatch.judge import catalogue
-from hangwatch.judge.activity import BULK_BYTES, Activity
+from hangwatch.judge.progress.activity import BULK_BYTES, Activity
+from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
     MAX_REMEMBERED_PLACES,
     NEVER,
@@ -16,7 +17,6 @@ from hangwatch.judge.records import (
     alike_key,
     is_housekeeping,
 )
-from hangwatch.judge.step import Step
 from hangwatch.observe.model import (
     Look,
     ProcessSample,

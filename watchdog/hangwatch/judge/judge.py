@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass, field
 
-from hangwatch.judge import curiosity, deadlines, dependencies
-from hangwatch.judge.curiosity import Wishes
-from hangwatch.judge.graph import Graph
+from hangwatch.config.settings import Settings
+from hangwatch.judge import deadlines, schedule
 from hangwatch.judge.history import History
-from hangwatch.judge.progress import Meter, Progress
+from hangwatch.judge.job.units import Unit, find_units
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.progress import dependencies
+from hangwatch.judge.progress.meter import Meter, Progress
 from hangwatch.judge.records import NEVER, ProcessHistory
-from hangwatch.judge.scene import Scene
-from hangwatch.judge.units import Unit, find_units
+from hangwatch.judge.schedule import Wanted
 from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits.graph import Graph
 from hangwatch.observe.model import Look, Request, Snapshot
-from hangwatch.settings import Settings
 
 # How long a unit is quiet before the first close look, and before a certain hang is declared.
 SUSPICION_SECONDS = 8.0
@@ -39,7 +40,7 @@ class Assessment:
     outside the job whose work matters to it. `graphs` are of the units under suspicion, and
     `due_at` is when the next stall timeout ends."""
 
-    scene: Scene
+    view: JobView
     units: list[Unit]
     request: Request
     verdicts: list[Verdict] = field(default_factory=list)
@@ -54,7 +55,7 @@ class Judge:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         timeout = min(settings.stall_timeout, settings.heartbeat_timeout or settings.stall_timeout)
-        gap = max(timeout / 2, 4 * curiosity.glance_interval(timeout))
+        gap = max(timeout / 2, 4 * schedule.glance_interval(timeout))
         self.history = History(longest_step=min(max(timeout / 3, 1.0), 3.0), longest_gap=gap)
         self._memories: dict[tuple[object, ...], _Memory] = {}
 
@@ -64,28 +65,26 @@ class Judge:
         else:
             self.history.add_look(observation)
 
-    def assess(self, patience: float | None = None, *, last_chance: bool = False) -> Assessment:
-        """`patience` stands in for every stall timeout. With `last_chance`, no more can be
+    def assess(self, timeout: float | None = None, *, last_chance: bool = False) -> Assessment:
+        """`timeout` stands in for every stall timeout. With `last_chance`, no more can be
         observed, and verdicts rest on what is known."""
-        scene, wishes = Scene(self.history), Wishes()
-        units = find_units(scene)
-        result = Assessment(scene, units, Request(), guests=set(self.history.outside_ranks))
+        view, wanted = JobView(self.history), Wanted()
+        units = find_units(view)
+        result = Assessment(view, units, Request(), guests=set(self.history.outside_ranks))
         self._memories = {unit.key: self._memories.get(unit.key, _Memory()) for unit in units}
         for unit in [] if self.history.suspended else units:
-            hearing = _Hearing(
-                Meter(scene, unit), self.settings, self._memories[unit.key], patience
-            )
-            is_ready = hearing.examine(wishes) or last_chance
-            if is_ready and (verdict := hearing.verdict()):
+            check = _UnitCheck(Meter(view, unit), self.settings, self._memories[unit.key], timeout)
+            is_ready = check.examine(wanted) or last_chance
+            if is_ready and (verdict := check.verdict()):
                 result.verdicts.append(verdict)
-            result.progress[unit.key] = hearing.quiet_since
-            result.guests |= hearing.guests
-            result.graphs += filter(None, [hearing.graph])
-            if (due_at := hearing.quiet_since + hearing.timeout) > scene.now:
+            result.progress[unit.key] = check.quiet_since
+            result.guests |= check.guests
+            result.graphs += filter(None, [check.graph])
+            if (due_at := check.quiet_since + check.timeout) > view.now:
                 result.due_at = min(result.due_at, due_at)
-            if hearing.overdue:
+            if check.overdue:
                 result.overdue.add(unit.key)
-        result.request = wishes.request()
+        result.request = wanted.request()
         return result
 
 
@@ -98,16 +97,16 @@ def _has_yet_to_notice(process: ProcessHistory, now: float) -> bool:
     return main.woke_at <= process.released_at and blocked is not None and blocked.call == "sleep"
 
 
-class _Hearing:
+class _UnitCheck:
     """One unit at one moment. It has a graph only if it is under suspicion."""
 
     def __init__(
-        self, meter: Meter, settings: Settings, memory: _Memory, patience: float | None
+        self, meter: Meter, settings: Settings, memory: _Memory, timeout: float | None
     ) -> None:
-        scene, unit, now = meter.scene, meter.unit, meter.now
-        self.meter, self.now, self.is_hurried = meter, now, patience is not None
+        view, unit, now = meter.view, meter.unit, meter.now
+        self.meter, self.now, self.is_hurried = meter, now, timeout is not None
         self.stall_timeout = deadlines.stall_timeout(unit, settings)
-        self.timeout = patience or self.stall_timeout
+        self.timeout = timeout or self.stall_timeout
         self.suspicion = min(SUSPICION_SECONDS, SUSPICION_SHARE * self.timeout)
         if meter.is_held:
             memory.held_until = now
@@ -119,14 +118,14 @@ class _Hearing:
         self.progress = meter.of_members()
         self.progress.add(Progress(excused, NEVER, excused))
         self.overdue = deadlines.overdue(
-            scene, unit, settings, held_until=memory.held_until, quiet_until=memory.quiet_until
+            view, unit, settings, held_until=memory.held_until, quiet_until=memory.quiet_until
         )
         self.quiet_since = self.progress.at
         self.graph: Graph | None = None
         self.guests: set[int] = set()
         if self.overdue or now - self.progress.doubted_at >= self.suspicion:
             late = self.overdue.process if self.overdue else None
-            self.graph = Graph(scene, unit, self._working() if late else (), focus=late)
+            self.graph = Graph(view, unit, self._working() if late else (), focus=late)
             self.guests = dependencies.guests(self.graph)
             outside = dependencies.progress_of(meter, self.graph)
             # Guests come and go with the wait, but the work that they did still counts.
@@ -146,10 +145,10 @@ class _Hearing:
             if (main := process.main) and (main.sample.blocked is None or main.woke_at == self.now)
         }
 
-    def examine(self, wishes: Wishes) -> bool:
+    def examine(self, wanted: Wanted) -> bool:
         """Add what is still to be looked at. True if there is nothing."""
-        if glances := curiosity.glances(self.meter, self.progress, self.timeout):
-            wishes.stacks |= glances
+        if glances := schedule.glances(self.meter, self.progress, self.timeout):
+            wanted.stacks |= glances
             return False
         if self.graph is None:
             return True
@@ -159,11 +158,11 @@ class _Hearing:
         due = [doubted_at + self.suspicion, doubted_at + last, self.quiet_since + last]
         due += [self.overdue.at] if self.overdue else []
         since = max((time for time in due if time <= self.now), default=self.now)
-        return not curiosity.close_look(self.graph, since, self.stall_timeout, wishes)
+        return not schedule.close_look(self.graph, since, self.stall_timeout, wanted)
 
     def _knows_its_guests(self) -> bool:
         """An outsider needs watching for a while before it can be called stuck."""
-        known = self.meter.scene.history.processes
+        known = self.meter.view.history.processes
         if any(
             self.now - known[pid].first_seen < self.suspicion for pid in self.guests & known.keys()
         ):

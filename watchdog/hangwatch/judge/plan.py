@@ -4,12 +4,12 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.graph import Graph
-from hangwatch.judge.ownership import ends_a_shared_fixture, is_from_setup, owned_by_test
-from hangwatch.judge.process_waits import is_pool_worker
-from hangwatch.judge.ranks import is_infrastructure
+from hangwatch.judge.job.ownership import ends_a_shared_fixture, is_from_setup, owned_by_test
+from hangwatch.judge.job.ranks import is_infrastructure
+from hangwatch.judge.job.view import JobView, pytest_state
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import Scene, pytest_state
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.process_waits import is_pool_worker
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def _stuck_ranks(graph: Graph) -> set[int]:
 
 def _of_no_further_use(graph: Graph, test: ProcessHistory) -> set[int]:
     """Whoever started them, these cannot serve a later test."""
-    history, node = graph.scene.history, graph.nodes.get(test.pid)
+    history, node = graph.view.history, graph.nodes.get(test.pid)
     if ends_a_shared_fixture(test):
         return set(graph.nodes)
     exiting = node.wait.child if node and node.wait else None
@@ -48,11 +48,11 @@ def _of_no_further_use(graph: Graph, test: ProcessHistory) -> set[int]:
 
 
 def _test_stages(graph: Graph) -> list[Stage]:
-    scene, runner = graph.scene, graph.unit.roots[0]
-    test = scene.test_process(runner)
+    view, runner = graph.view, graph.unit.roots[0]
+    test = view.test_process(runner)
     unwanted = _of_no_further_use(graph, test)
     others = [p for p in graph.unit.live if p not in (test, runner) and not is_infrastructure(p)]
-    owned = owned_by_test(scene, test, others)
+    owned = owned_by_test(view, test, others)
     # What a fixture started is for its teardown to end, unless it is part of the hang.
     own = [
         process
@@ -60,16 +60,16 @@ def _test_stages(graph: Graph) -> list[Stage]:
         if process.pid in unwanted
         or (process in owned and (process.pid in graph.nodes or not is_from_setup(test, process)))
     ]
-    strays = (p for p in others if not scene.history.parent(p) and p.pid != scene.history.root)
+    strays = (p for p in others if not view.history.parent(p) and p.pid != view.history.root)
     whole = Stage(_pids([test, *own, *strays]))
     # An idle worker may hold its pool's queue lock, for which the pool's cleanup then waits.
-    own = [process for process in own if not scene.is_idle(process)]
+    own = [process for process in own if not view.is_idle(process)]
     state, stages = pytest_state(test), []
-    if state and state.interrupt_signal and scene.kind(test) is not Kind.STOPPED:
+    if state and state.interrupt_signal and view.kind(test) is not Kind.STOPPED:
         stages.append(Stage(_pids(own), state.interrupt_signal, test.pid))
-    if scene.pytest_roles.get(test.pid) == "controller":
+    if view.pytest_roles.get(test.pid) == "controller":
         # A plain pytest cannot be replaced, so it is worth trying without what it waits for.
-        awaited = [p for p in others if p.pid in graph.nodes and not scene.is_idle(p)]
+        awaited = [p for p in others if p.pid in graph.nodes and not view.is_idle(p)]
         if not stages and any(process in own for process in awaited):
             stages.append(Stage(_pids(own), must_move=test.pid))
         # The newest is the least likely to be needed again, so it goes first and alone.
@@ -90,9 +90,9 @@ def plan(graph: Graph) -> list[Stage]:
     return [Stage(_pids([*unit.roots, *unnumbered, *culprits]))]
 
 
-def waiters_for(ended: Set[int], scene: Scene, suspects: Iterable[Graph]) -> list[ProcessHistory]:
+def waiters_for(ended: Set[int], view: JobView, suspects: Iterable[Graph]) -> list[ProcessHistory]:
     """Who must get time to react now: a launcher may restart them, and a lock may be free."""
-    history = scene.history
+    history = view.history
     dead = filter(None, map(history.processes.get, ended))
     above = [ancestor for process in dead for ancestor in history.ancestors(process)]
     held_up = (graph.unit.roots for graph in suspects if not ended.isdisjoint(graph.nodes))

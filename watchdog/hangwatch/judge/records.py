@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from hangwatch.incident.model import Frame
 from hangwatch.judge import catalogue
-from hangwatch.judge.activity import Activity
 from hangwatch.judge.catalogue import Row
+from hangwatch.judge.progress.activity import Activity
 from hangwatch.observe.model import (
     Exit,
     Number,

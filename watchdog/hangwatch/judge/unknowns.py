@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from hangwatch.injob.layout import MAX_SECTIONS
-from hangwatch.judge.graph import Graph
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.observe.model import TERMINALS, Blocked, Unseen
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.linux.model import Blocked
+from hangwatch.observe.model import TERMINALS, Unseen
 
 _GAPS: dict[Unseen | None, str] = {
     "counters": "has I/O counters that cannot be read",
@@ -35,7 +36,7 @@ def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator
 
 def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
     """Any thread counts: the rest may be waiting for it in a queue or on a logging lock."""
-    known = graph.scene.history.processes
+    known = graph.view.history.processes
     for blocked in (thread.sample.blocked for thread in process.threads.values()):
         for name in blocked.writes if blocked else ():
             # A background thread that cannot reach its server holds up nobody.

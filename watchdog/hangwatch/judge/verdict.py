@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from hangwatch.config.settings import OnStall
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Cause, Confidence
 from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.deadlines import Overdue
-from hangwatch.judge.graph import Graph
-from hangwatch.judge.rank_waits import Target
 from hangwatch.judge.unknowns import unknowns
-from hangwatch.settings import OnStall
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.rank_waits import Target
 
 LONGEST_INNOCENT_SLEEP = 3600.0
 _SHELLS = ("sh", "bash", "zsh")
@@ -40,7 +40,7 @@ class Verdict:
 
     @property
     def quiet(self) -> float:
-        return self.graph.scene.now - self.quiet_since
+        return self.graph.view.now - self.quiet_since
 
     @property
     def is_early(self) -> bool:
@@ -90,7 +90,7 @@ class Verdict:
             return all(node.process.exit and node.process.exit.code != 0 for node in ends)
         if all(not node.process.alive for node in ends):
             return bool(graph.ranks) or all(n.process.exit and n.process.exit.code for n in ends)
-        if graph.ranks and all(node.process.pid in graph.scene.group_of for node in ends):
+        if graph.ranks and all(node.process.pid in graph.view.group_of for node in ends):
             if any(result.closed for result in graph.ranks):
                 return True
             if all(node.wait and node.wait.kind is Kind.STORE for node in ends):
@@ -100,17 +100,17 @@ class Verdict:
     @cached_property
     def own_deadline(self) -> float | None:
         """The first time at which some thread of the unit gives up waiting; None if unreadable."""
-        scene, limits = self.graph.scene, list[float | None]()
+        view, limits = self.graph.view, list[float | None]()
         involved = {p.pid: p for p in self.graph.unit.live}
         involved |= {pid: node.process for pid, node in self.graph.nodes.items()}
-        for process in (p for p in involved.values() if p.alive and not scene.is_idle(p)):
+        for process in (p for p in involved.values() if p.alive and not view.is_idle(p)):
             # Shells catch every fatal signal, alarm or not.
             if process.sets_alarm or (
                 process.sample.catches_alarm and process.sample.name not in _SHELLS
             ):
                 limits.append(None)
-            for thread in filter(None, (process.main, *scene.helpers(process))):
-                wait = scene.thread_wait(process, thread)
+            for thread in filter(None, (process.main, *view.helpers(process))):
+                wait = view.thread_wait(process, thread)
                 if wait and wait.kind in _SUPERVISION:
                     continue
                 # One that has gone round its loop since the stall began has changed nothing.
@@ -125,11 +125,11 @@ class Verdict:
 
     @property
     def may_be_declared_early(self) -> bool:
-        scene = self.graph.scene
+        view = self.graph.view
         # A real launcher notices a failed rank, and stops or restarts the others itself.
         is_restarting = any(
             group.launcher
-            and scene.is_known_launcher(group.launcher)
+            and view.is_known_launcher(group.launcher)
             and any(rank.exit and rank.exit.code != 0 for rank in group.ranks)
             for group in self.graph.unit.groups
         )

@@ -16,7 +16,7 @@ import msgspec
 
 from hangwatch.incident.model import FinishedTest
 from hangwatch.injob import layout
-from hangwatch.observe import jobfiles
+from hangwatch.linux import jobfiles
 from hangwatch.observe.inside_model import Heartbeat, Moments, PytestState, Section
 from hangwatch.observe.ledger import WorkerLedger
 

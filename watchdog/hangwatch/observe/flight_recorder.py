@@ -11,7 +11,7 @@ from collections import defaultdict
 import msgspec
 
 from hangwatch.errors import HangwatchError
-from hangwatch.observe import jobfiles
+from hangwatch.linux import jobfiles
 from hangwatch.observe.inside_model import Collective, GroupRecord
 from hangwatch.text import shorten
 

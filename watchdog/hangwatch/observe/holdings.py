@@ -5,7 +5,7 @@ import os
 import re
 import stat
 
-from hangwatch.observe import jobfiles, procfs, sockets
+from hangwatch.linux import jobfiles, procfs, sockets
 from hangwatch.observe.mappings import MAX_MAPS_BYTES
 
 MAX_FILES = 256

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from hangwatch.observe import procfs
-from hangwatch.observe.procfs import Stat
-from hangwatch.observe.table import ProcessTable, last_pid, process_stat
+from hangwatch.linux import procfs
+from hangwatch.linux.procfs import Stat
+from hangwatch.linux.table import ProcessTable, last_pid, process_stat
 
 # How many refreshes an exited process is kept for, to claim children that it left unseen.
 _REMEMBERED_REFRESHES = 3

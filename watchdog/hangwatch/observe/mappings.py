@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from hangwatch.observe import jobfiles, procfs
+from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.model import Library
 
 MAX_MAPS_BYTES = 8 << 20

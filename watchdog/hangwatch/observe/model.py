@@ -5,50 +5,15 @@ from typing import Literal
 import msgspec
 
 from hangwatch.incident.model import Frame, Gpu
+from hangwatch.linux.model import Blocked, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
-Call = Literal[
-    "futex", "read", "write", "poll", "sleep", "wait", "flock", "accept", "connect", "open",
-    "file", "pause", "own-signal", "other",
-]  # fmt: skip
-Futex = Literal["private", "mutex", "shared"]
 ProbeKind = Literal["path", "lock", "address", "child"]
 Library = Literal["torch", "gpu"]
 # The job's user may not read the process; we may not read its counters; it is past a limit.
 Unseen = Literal["private", "counters", "threads", "descriptors"]
 
 TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
-
-
-class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Plain, immutable and serialisable."""
-
-
-class Blocked(Observation, frozen=True, kw_only=True):
-    """The system call that a thread sleeps in.
-
-    `timeout` is the time left if `absolute`, else the whole time asked for. It is None for a
-    call that has none and, if `timeout_known` is false, where it could not be read. `reads` and
-    `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`. `looks_up` is
-    for a call that finds `path` by its name, as stat does. `is_partial` is set where not all of
-    the descriptors could be read.
-    """
-
-    call: Call
-    timeout: float | None = None
-    absolute: bool = False
-    timeout_known: bool = True
-    reads: tuple[str, ...] = ()
-    writes: tuple[str, ...] = ()
-    child: int | None = None
-    futex: Futex | None = None
-    path: str | None = None
-    looks_up: bool = False
-    is_partial: bool = False
-
-    @property
-    def target(self) -> str | None:
-        return self.path or next(iter((*self.reads, *self.writes)), None)
 
 
 class ThreadSample(Observation, frozen=True, kw_only=True):
@@ -92,7 +57,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     forked: bool = False
     python: bool = False
     libraries: tuple[Library, ...] = ()
-    variables: dict[str, str] = {}
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
     threads: tuple[ThreadSample, ...] = ()
     cpu_ns: int = 0
     faults: int = 0

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from hangwatch.errors import HangwatchError
+from hangwatch.linux import gpu, procfs, sockets
+from hangwatch.linux.pool import Pool
 from hangwatch.masking.secrets import Secrets
-from hangwatch.observe import gpu, procfs, sockets
 from hangwatch.observe.flight_recorder import read_recorder
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import (
@@ -24,7 +25,6 @@ from hangwatch.observe.model import (
 )
 from hangwatch.observe.origin import TEST_VARIABLE, Origin
 from hangwatch.observe.polling import trace_thread
-from hangwatch.observe.pool import Pool
 from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.stacks import read_stack

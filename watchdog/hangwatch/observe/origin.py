@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hangwatch.incident.model import CiJob, Job
 from hangwatch.incident.sealing import seal
+from hangwatch.linux import jobfiles, procfs
 from hangwatch.masking.secrets import Secrets, join_arguments
-from hangwatch.observe import jobfiles, procfs
 from hangwatch.observe.variables import current_variables, secrets_of, variables_at_exec
 from hangwatch.text import shorten
 

@@ -11,15 +11,15 @@ from typing import get_args
 import msgspec
 
 import hangwatch
+from hangwatch.linux.tools import run_tool
 from hangwatch.observe.model import Probe, ProbeKind, Trace
-from hangwatch.observe.tools import run_tool
 
 TRACE_SECONDS = 1.5
 MAX_PROBES = 32
 _START = """
 import sys
 sys.path.insert(0, sys.argv.pop())
-from hangwatch.observe.tracer import main
+from hangwatch.linux.tracer import main
 main()
 """
 

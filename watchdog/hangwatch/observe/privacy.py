@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from hangwatch.observe import jobfiles
+from hangwatch.linux import jobfiles
 from hangwatch.observe.model import ProcessSample, ThreadSample
 
 

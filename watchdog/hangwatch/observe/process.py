@@ -11,16 +11,17 @@ from collections.abc import Callable
 
 import msgspec
 
+from hangwatch.linux import jobfiles, procfs, sockets
+from hangwatch.linux.memory import Memory
+from hangwatch.linux.model import Blocked
+from hangwatch.linux.procfs import Stat
+from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.masking.secrets import Secrets
-from hangwatch.observe import jobfiles, procfs, sockets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
-from hangwatch.observe.memory import Memory
-from hangwatch.observe.model import Blocked, Exit, ProcessSample, ThreadSample, Unseen
+from hangwatch.observe.model import Exit, ProcessSample, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
-from hangwatch.observe.procfs import Stat
-from hangwatch.observe.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.observe.variables import LiveVariables, learn_secrets_at_exec, variables_at_exec
 from hangwatch.triage.last_error import last_error
 

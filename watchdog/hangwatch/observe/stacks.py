@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from hangwatch.cpython import objects, source_hints
 from hangwatch.incident.model import Frame
-from hangwatch.observe import jobfiles, procfs, python_objects, source_hints
-from hangwatch.observe.memory import Memory
+from hangwatch.linux import jobfiles, procfs
+from hangwatch.linux.memory import Memory
+from hangwatch.linux.tools import py_spy_path, run_tool
 from hangwatch.observe.model import Number, ProcessSample, Stack, ThreadStack
-from hangwatch.observe.tools import py_spy_path, run_tool
 from hangwatch.text import shorten
 
 MAX_THREADS = 256
@@ -120,7 +121,7 @@ class _Reader:
         for frame in frames[:4]:
             for local in frame.locals or ():
                 if local.name == "timeout":
-                    return python_objects.timedelta_seconds(self.memory, local.addr)
+                    return objects.timedelta_seconds(self.memory, local.addr)
         return None
 
     def joined_thread(self, frames: Sequence[_Frame]) -> int | None:
@@ -128,14 +129,14 @@ class _Reader:
             is_join = frame.name.endswith(("join", "_wait_for_tstate_lock"))
             if is_join and frame.filename.endswith("/threading.py") and frame.locals:
                 address = frame.locals[0].addr
-                found = python_objects.thread_identifier(self.memory, address, self.tids)
+                found = objects.thread_identifier(self.memory, address, self.tids)
                 return self.tids[found] if found else None
         return None
 
     def is_daemon(self, frames: Sequence[_Frame]) -> bool | None:
         if not (frames and frames[-1].name.endswith("_bootstrap") and frames[-1].locals):
             return None
-        return python_objects.is_daemon(self.memory, frames[-1].locals[0].addr)
+        return objects.is_daemon(self.memory, frames[-1].locals[0].addr)
 
     def feeders(self, waiter: _Thread) -> tuple[int, ...]:
         """Threads that hold the object that `waiter` waits on, or whose code names it."""

@@ -6,10 +6,10 @@ Nothing proves that they are the job's, so they are watched for work and never s
 import os
 from collections.abc import Iterator
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
+from hangwatch.linux.procfs import Stat
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import TEST_VARIABLE, Origin
-from hangwatch.observe.procfs import Stat
 from hangwatch.observe.variables import variables_at_exec
 
 

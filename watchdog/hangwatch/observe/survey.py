@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from hangwatch.observe import jobfiles, procfs, sockets
+from hangwatch.linux import jobfiles, procfs, sockets
 from hangwatch.observe.model import TERMINALS, Resource
 
 _MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")

@@ -6,10 +6,10 @@ pytest sets PYTEST_CURRENT_TEST later, so the live table is read from memory whe
 
 from collections.abc import Container, Iterable
 
+from hangwatch.linux import procfs
+from hangwatch.linux.memory import Memory
 from hangwatch.masking.secrets import Secrets
-from hangwatch.observe import procfs
 from hangwatch.observe.mappings import read_mappings
-from hangwatch.observe.memory import Memory
 from hangwatch.text import shorten
 
 NAMES = frozenset({

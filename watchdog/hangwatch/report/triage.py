@@ -6,13 +6,13 @@ from typing import TextIO
 from hangwatch.report.facts import name_ranks
 from hangwatch.report.screen import Screen
 from hangwatch.report.stacks import count
-from hangwatch.triage.findings import Finding
+from hangwatch.triage.findings import LoggedError
 from hangwatch.triage.unfinished import Unfinished
 
 _SHOWN = 20
 
 
-def render_triage_json(findings: list[Finding], unfinished: list[Unfinished]) -> str:
+def render_triage_json(findings: list[LoggedError], unfinished: list[Unfinished]) -> str:
     document = {
         "findings": [
             {
@@ -31,7 +31,7 @@ def render_triage_json(findings: list[Finding], unfinished: list[Unfinished]) ->
 
 
 def render_triage(
-    findings: list[Finding], unfinished: list[Unfinished], *, everything: bool, stream: TextIO
+    findings: list[LoggedError], unfinished: list[Unfinished], *, everything: bool, stream: TextIO
 ) -> None:
     screen = Screen(stream, everything=everything)
     limit = None if everything else _SHOWN
@@ -63,7 +63,7 @@ def render_triage(
         screen.heading(("No errors were found.", ""))
 
 
-def _circumstances(finding: Finding) -> str:
+def _circumstances(finding: LoggedError) -> str:
     parts = (
         f"{finding.count:,} times" if finding.count > 1 else None,
         f"on {name_ranks(finding.ranks)}" if finding.ranks else None,

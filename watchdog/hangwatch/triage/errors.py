@@ -1,4 +1,4 @@
-"""Finding the errors in a log.
+"""LoggedError the errors in a log.
 
 Nothing here counts on where a line starts: any prefix may come before a message, and the line
 ends may be gone. Every pattern looks at a bounded stretch around a literal, so time is linear.

@@ -19,7 +19,7 @@ _FOLDER = re.compile(r"^\S*/")
 
 
 @dataclass
-class Finding:
+class LoggedError:
     """An error and its repeats. `leads` counts the episodes whose first cause it is."""
 
     meaning: Meaning
@@ -35,7 +35,7 @@ class Finding:
         return self.meaning.category
 
 
-def _fold(findings: dict[Meaning, Finding], new: Finding) -> None:
+def _fold(findings: dict[Meaning, LoggedError], new: LoggedError) -> None:
     if new.meaning not in findings and len(findings) >= MAX_FINDINGS:
         meaning = new.meaning._replace(key="")
         new = replace(new, meaning=meaning, message="other errors, too many to list", leads=0)
@@ -49,7 +49,7 @@ def _fold(findings: dict[Meaning, Finding], new: Finding) -> None:
             known.ranks |= new.ranks
 
 
-def join_build_errors(episode: Iterable[Finding]) -> list[Finding]:
+def join_build_errors(episode: Iterable[LoggedError]) -> list[LoggedError]:
     """A failed build and what the compiler said about it are one finding."""
     findings = list(episode)
     builds = [f for f in findings if f.meaning[:2] == ("extension-build", Tier.FAULT)]
@@ -67,8 +67,8 @@ def join_build_errors(episode: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if id(finding) not in dropped]
 
 
-def _mark_causes(episode: list[Finding]) -> None:
-    def is_specific(finding: Finding) -> bool:
+def _mark_causes(episode: list[LoggedError]) -> None:
+    def is_specific(finding: LoggedError) -> bool:
         return finding.meaning.tier is Tier.FAULT and finding.category != "exception"
 
     candidates = [f for f in episode if f.meaning.tier <= Tier.WAIT]
@@ -94,9 +94,9 @@ class Findings:
     """The errors of one or more logs, in bounded memory."""
 
     def __init__(self) -> None:
-        self._all: dict[Meaning, Finding] = {}
-        self._echoes: dict[Meaning, Finding] = {}
-        self._episode: dict[Meaning, Finding] = {}
+        self._all: dict[Meaning, LoggedError] = {}
+        self._echoes: dict[Meaning, LoggedError] = {}
+        self._episode: dict[Meaning, LoggedError] = {}
         self._test: str | None = None
         self._last_position = 0
 
@@ -110,10 +110,10 @@ class Findings:
             self._close_episode()
         self._last_position = event.position
         ranks = set() if event.rank is None else {event.rank}
-        finding = Finding(event.meaning, event.message, self._test, ranks=ranks)
+        finding = LoggedError(event.meaning, event.message, self._test, ranks=ranks)
         _fold(self._echoes if event.is_echo else self._episode, finding)
 
-    def ranked(self) -> list[Finding]:
+    def ranked(self) -> list[LoggedError]:
         """Causes first, and among them the one that explains most. Ties keep the log's order."""
         self._close_episode()
         findings = list(self._all.values())
@@ -134,11 +134,11 @@ class Findings:
             _fold(self._all, finding)
 
 
-def _order(finding: Finding) -> tuple[bool, bool, int]:
+def _order(finding: LoggedError) -> tuple[bool, bool, int]:
     return not finding.is_cause, finding.meaning.tier is Tier.AFTERMATH, -finding.leads
 
 
-def _is_printed_in_full(echo: Finding, findings: Iterable[Finding]) -> bool:
+def _is_printed_in_full(echo: LoggedError, findings: Iterable[LoggedError]) -> bool:
     """pytest cuts its summary's messages to the terminal's width, with dots."""
     start = echo.message.partition("...")[0][:20]
     return any(

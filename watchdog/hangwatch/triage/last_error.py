@@ -3,7 +3,7 @@
 from hangwatch.triage.catalogue import Tier
 from hangwatch.triage.cleaning import windows
 from hangwatch.triage.errors import Error, ErrorFinder
-from hangwatch.triage.findings import Finding, join_build_errors
+from hangwatch.triage.findings import LoggedError, join_build_errors
 
 
 def last_error(data: bytes) -> str | None:
@@ -13,7 +13,7 @@ def last_error(data: bytes) -> str | None:
     """
     finder = ErrorFinder()
     errors = join_build_errors(
-        Finding(event.meaning, event.message, None)
+        LoggedError(event.meaning, event.message, None)
         for window in windows([data])
         for event in finder.find(window)
         if isinstance(event, Error)

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 
 _SHELLS = frozenset({"ash", "bash", "busybox", "dash", "fish", "ksh", "ksh93", "mksh", "sh", "zsh"})
 # These neither ignore signals for their own sake nor reset them for the command that they start.

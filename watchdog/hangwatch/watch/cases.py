@@ -12,16 +12,16 @@ import msgspec
 
 from hangwatch.act import kill
 from hangwatch.act.ender import Ender
+from hangwatch.config.settings import Settings
+from hangwatch.explain.describe import describe_stall
 from hangwatch.incident.model import Action, Incident
-from hangwatch.judge.describe import describe_stall
-from hangwatch.judge.graph import Graph
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.plan import Stage, plan, waiters_for
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.verdict import Decision, Verdict
-from hangwatch.observe import procfs
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
-from hangwatch.settings import Settings
 from hangwatch.watch import context
 from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
@@ -105,15 +105,15 @@ class Cases:
         case.path, case.is_written = self._reporter.record(case.incident), True
 
     def describe(self, verdict: Verdict, base: Incident) -> Incident:
-        scene, unit = verdict.graph.scene, verdict.graph.unit
+        view, unit = verdict.graph.view, verdict.graph.unit
         printing = []
         if unit.kind == "test":
-            involved = scene.claims.keys() | verdict.graph.nodes.keys()
+            involved = view.claims.keys() | verdict.graph.nodes.keys()
             others = (p for p in unit.live if p.pid in involved and p not in unit.roots)
-            printing = [scene.test_process(unit.roots[0]), *others]
+            printing = [view.test_process(unit.roots[0]), *others]
         return msgspec.structs.replace(
             describe_stall(verdict, base),
-            workers=context.workers(scene, self._observer),
+            workers=context.workers(view, self._observer),
             output_tail=context.output_tail(printing),
         )
 
@@ -218,14 +218,14 @@ class Cases:
         where = f" [{case.path}]" if case.path else ""
         shown = self._reporter.sealed(case.incident)
         message = f"hangwatch: {shown.cause}: {shown.summary}{where}"
-        test = graph.scene.test_process(graph.unit.roots[0])
-        for process in (test, *graph.scene.history.ancestors(test)):
+        test = graph.view.test_process(graph.unit.roots[0])
+        for process in (test, *graph.view.history.ancestors(test)):
             if channel := context.channel_of(self._observer, process.pid):
                 channel.post_verdict(graph.unit.test, message)
 
     def _next_stage(self, case: Case) -> None:
         stage, graph = case.stages.pop(0), case.verdict.graph
-        history, lineage = graph.scene.history, self._observer.lineage
+        history, lineage = graph.view.history, self._observer.lineage
         ender = Ender(lineage, self.settings.keep, self._observer.refresh)
         case.trial = None
         if process := history.processes.get(stage.must_move or 0):
@@ -233,7 +233,7 @@ class Cases:
             is_safe = stage.interrupt and procfs.catches(process.pid, stage.interrupt)
             number = stage.interrupt if is_safe and process.pid not in ender.kept() else None
             case.trial = _Trial(process, process.stage, process.attempt, number, [_place(process)])
-            case.test_threads = graph.scene.helpers(process)
+            case.test_threads = graph.view.helpers(process)
             if number:
                 kill.send(kill.Victim(process.pid, process.sample.start), number)
         # A whole job takes along what has slipped out of its tree.
@@ -249,7 +249,7 @@ class Cases:
         if case.trial:
             case.trial.was_released = bool(ended)
             ended.add(case.trial.process.pid)
-        for waiter in waiters_for(ended, graph.scene, self._suspects):
+        for waiter in waiters_for(ended, graph.view, self._suspects):
             waiter.released_at = case.acted_at
         case.incident = msgspec.structs.replace(
             case.incident, actions=(*case.incident.actions, *actions)
@@ -293,7 +293,7 @@ class Cases:
 
     def _follow_trial(self, case: Case, trial: _Trial, assessment: Assessment) -> None:
         assert case.acted_at is not None
-        now, process = assessment.scene.now, trial.process
+        now, process = assessment.view.now, trial.process
         waited = now - case.acted_at
         quiet = now - max(assessment.progress.get(case.key, now), case.acted_at)
         if not process.alive or process.attempt != trial.attempt:
@@ -331,9 +331,9 @@ class Cases:
     def follow(self, assessment: Assessment) -> None:
         self._admitted &= self._open.keys()
         self._suspects = assessment.graphs
-        if assessment.scene.history.suspended:
+        if assessment.view.history.suspended:
             return
-        now = assessment.scene.now
+        now = assessment.view.now
         for case in list(self._open.values()):
             is_gone = case.key not in assessment.progress
             if case.trial:

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 from hangwatch.watch.helpers import Helpers, Witness
 from hangwatch.watch.inheritance import Inheritance
 

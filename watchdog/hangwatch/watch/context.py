@@ -5,9 +5,9 @@ import os
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, Job, Kind, Worker
 from hangwatch.incident.sealing import OUTPUT_GAP
+from hangwatch.judge.job.view import JobView, pytest_state
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import Scene, pytest_state
-from hangwatch.observe import jobfiles, procfs
+from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.observer import Observer
 
@@ -30,23 +30,23 @@ def channel_of(observer: Observer, pid: int) -> Channel | None:
     return observer.readers[pid].channel if pid in observer.readers else None
 
 
-def workers(scene: Scene, observer: Observer) -> tuple[Worker, ...]:
+def workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
     """The pytest processes that run tests."""
-    runners = [p for p in scene.history.live() if scene.pytest_roles.get(p.pid) == "worker"]
+    runners = [p for p in view.history.live() if view.pytest_roles.get(p.pid) == "worker"]
     runners = runners or [
-        p for p in scene.history.live() if scene.pytest_roles.get(p.pid) == "controller"
+        p for p in view.history.live() if view.pytest_roles.get(p.pid) == "controller"
     ]
     found = []
     for runner in runners[:MAX_WORKERS]:
-        state, channel = pytest_state(scene.test_process(runner)), channel_of(observer, runner.pid)
-        is_worker = scene.pytest_roles[runner.pid] == "worker"
+        state, channel = pytest_state(view.test_process(runner)), channel_of(observer, runner.pid)
+        is_worker = view.pytest_roles[runner.pid] == "worker"
         found.append(
             Worker(
                 name=runner.sample.variables.get("PYTEST_XDIST_WORKER", "worker")
                 if is_worker
                 else "main",
                 pid=runner.pid,
-                test=scene.test(runner),
+                test=view.test(runner),
                 phase=state.phase if state else None,
                 recent=channel.recent_tests(RECENT_TESTS) if channel else (),
             )

@@ -1,8 +1,8 @@
 """Chooses the watcher for a job."""
 
+from hangwatch.config.settings import Settings
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin
-from hangwatch.settings import Settings
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.watcher import Watcher
 

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from hangwatch.cluster.verdict import JoinedVerdict
 from hangwatch.cluster.wire import Finding, FleetIncident
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Incident
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.verdict import Decision, Verdict
 from hangwatch.observe.observer import Observer
-from hangwatch.settings import Settings
 from hangwatch.watch.cases import Case, Cases, Key
 from hangwatch.watch.reporter import Reporter
 
@@ -108,6 +108,6 @@ class FleetCases(Cases):
             return False
         if not any(rank.alive for rank in verdict.ranks):
             return True
-        now = assessment.scene.now
+        now = assessment.view.now
         moving_for = now - self._moving_since.setdefault(case.incident.id, now)
         return moving_for >= RECOVERY_SECONDS and case.key not in self.stalled

@@ -11,20 +11,20 @@ from hangwatch.cluster.convert import deadline_to_wire, wait_to_wire
 from hangwatch.cluster.evidence import gather, unit_of
 from hangwatch.cluster.verdict import is_enforced, is_only_late, quiet_limit
 from hangwatch.cluster.wire import MAX_NAME, MAX_WORLD_SIZE, Evidence, Opened, Part, Rendezvous
+from hangwatch.config.settings import Settings
+from hangwatch.explain.summary import name
 from hangwatch.incident.sealing import seal
 from hangwatch.judge import deadlines
-from hangwatch.judge.graph import Graph
-from hangwatch.judge.groups import Group
+from hangwatch.judge.job.groups import Group
+from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import Scene
-from hangwatch.judge.summary import name
-from hangwatch.judge.units import Unit
 from hangwatch.judge.verdict import Verdict
-from hangwatch.observe import procfs
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.variables import current_variables
-from hangwatch.settings import Settings
 from hangwatch.watch import context
 
 _MAX_ALIASES = 64
@@ -100,7 +100,7 @@ def _aliases(rank: ProcessHistory) -> tuple[str, ...]:
 class Sight:
     """One assessment, as it bears on one part. `verdict` is the own judge's, on `unit`."""
 
-    scene: Scene
+    view: JobView
     unit: Unit | None
     verdict: Verdict | None
     progress_at: float
@@ -110,7 +110,7 @@ class Sight:
 class OwnPart:
     """It outlives its ranks, since the other nodes may be waiting for the dead."""
 
-    def __init__(self, scene: Scene, group: Group, rendezvous: Rendezvous) -> None:
+    def __init__(self, view: JobView, group: Group, rendezvous: Rendezvous) -> None:
         self.group, self.meeting, self._rendezvous = group, meeting_of(group), rendezvous
         first = min(group.ranks, key=lambda rank: (rank.sample.start, rank.pid))
         # The same for every watcher of these ranks, such as an agent that has restarted.
@@ -118,7 +118,7 @@ class OwnPart:
         self.id = hashlib.sha256(repr((seed, rendezvous)).encode()).hexdigest()[:32]
         self.slot: Slot | None = None
         self._started_at = time.monotonic() - procfs.age_seconds(first.sample.start)
-        self._ancestors, self._test = list(scene.history.ancestors(first)), scene.test(first)
+        self._ancestors, self._test = list(view.history.ancestors(first)), view.test(first)
         self._aliases: tuple[str, ...] | None = None
         self._filled_at: float | None = None
         self._halted_at: float | None = None
@@ -140,31 +140,31 @@ class OwnPart:
         return next(units, None)
 
     def sight(self, assessment: Assessment, examined: set[int]) -> Sight:
-        scene, unit, live = assessment.scene, self._unit_in(assessment), self.group.live
+        view, unit, live = assessment.view, self._unit_in(assessment), self.group.live
         key = unit.key if unit else ()
         verdict = next((v for v in assessment.verdicts if v.graph.unit.key == key), None)
         # The judge takes ranks that are all stopped for a suspended job, but the others run on.
-        if live and (scene.history.suspended or all(rank.sample.state == "T" for rank in live)):
+        if live and (view.history.suspended or all(rank.sample.state == "T" for rank in live)):
             self._halted_at = self._halted_at or time.monotonic()
         else:
             self._halted_at = None
         asked = {*assessment.request.stacks, *assessment.request.native, *examined}
         is_settled = asked.isdisjoint(member.pid for member in (unit.live if unit else ()))
-        return Sight(scene, unit, verdict, assessment.progress.get(key, scene.now), is_settled)
+        return Sight(view, unit, verdict, assessment.progress.get(key, view.now), is_settled)
 
     def _quiet(self, sight: Sight) -> float:
         if self._halted_at is not None:
             return time.monotonic() - self._halted_at
         last_exit = max(rank.exited_at for rank in self.group.ranks)
-        return max(sight.scene.now - (sight.progress_at if self.group.live else last_exit), 0.0)
+        return max(sight.view.now - (sight.progress_at if self.group.live else last_exit), 0.0)
 
     def _gather(self, sight: Sight, quiet: float, observer: Observer) -> None:
         graph = sight.verdict.graph if sight.verdict else None
-        peers = (graph or Graph(sight.scene, unit_of(self.group.ranks))).peers(self.group)
+        peers = (graph or Graph(sight.view, unit_of(self.group.ranks))).peers(self.group)
         seen = [(wait_to_wire(p.wait), p.site, p.exited_at, p.records) for p in peers]
         if (basis := (seen, graph is not None)) != self._basis:
             blank = context.blank_incident("stall", observer.origin.job)
-            evidence = gather(sight.scene, self.group, peers, quiet, blank)
+            evidence = gather(sight.view, self.group, peers, quiet, blank)
             # Only this node knows its secrets, so they must go before anything leaves.
             self._evidence = seal(evidence, observer.secrets)
             self._basis, self._edition = basis, os.urandom(8).hex()
@@ -186,7 +186,7 @@ class OwnPart:
             limit = quiet_limit(verdict)
             if is_enforced(verdict) and (overdue := verdict.overdue):
                 is_test = overdue.cause == "test-timeout"
-                subject = "the test" if is_test else name(sight.scene, overdue.process)
+                subject = "the test" if is_test else name(sight.view, overdue.process)
                 deadline = deadline_to_wire(overdue.cause, f"{subject} {overdue.text}")
         if self._aliases is None and (host := group.by_number(0)):
             self._aliases = _aliases(host)

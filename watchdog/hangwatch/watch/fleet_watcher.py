@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from hangwatch.bus.hub_link import HubLink
 from hangwatch.cluster.verdict import JoinedVerdict, is_enforced, is_only_late, quiet_limit
 from hangwatch.cluster.wire import Opened
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
 from hangwatch.judge import deadlines
-from hangwatch.judge.curiosity import QUIET_SECONDS
-from hangwatch.judge.graph import Graph
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import Assessment
-from hangwatch.judge.scene import Scene
+from hangwatch.judge.schedule import QUIET_SECONDS
+from hangwatch.judge.waits.graph import Graph
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import Origin
-from hangwatch.settings import Settings
 from hangwatch.watch import context
 from hangwatch.watch.cases import Key
 from hangwatch.watch.fleet_cases import FleetCases, own_copy
@@ -64,9 +64,9 @@ class FleetWatcher(Watcher):
             self._weigh(self.assessment, self._report(self.assessment, examined))
         return examined
 
-    def _follow_groups(self, scene: Scene) -> None:
+    def _follow_groups(self, view: JobView) -> None:
         self._parts = [part for part in self._parts if not (part.slot and part.slot.is_withdrawn)]
-        for whole in scene.groups:
+        for whole in view.groups:
             known = next((p for p in self._parts if set(p.group.live) & set(whole.live)), None)
             group = own_ranks(whole)
             if known and group and known.meeting == meeting_of(group):
@@ -75,7 +75,7 @@ class FleetWatcher(Watcher):
             if known and (group or is_all_here(whole)):
                 self._withdraw(known)
             if group and (rendezvous := rendezvous_of(group)):
-                self._parts.append(OwnPart(scene, group, rendezvous))
+                self._parts.append(OwnPart(view, group, rendezvous))
 
     def _withdraw(self, part: OwnPart) -> None:
         self._parts.remove(part)
@@ -83,7 +83,7 @@ class FleetWatcher(Watcher):
             part.slot.is_withdrawn = True
 
     def _report(self, assessment: Assessment, examined: set[int]) -> list[tuple[OwnPart, Sight]]:
-        self._follow_groups(assessment.scene)
+        self._follow_groups(assessment.view)
         sights = [(part, part.sight(assessment, examined)) for part in self._parts]
         for part, sight in sights:
             halted = part.group.live if part.is_halted else []
@@ -136,7 +136,7 @@ class FleetWatcher(Watcher):
             return None
         own = sight.verdict if sight.verdict and not is_only_late(sight.verdict) else None
         return JoinedVerdict(
-            own.graph if own else Graph(sight.scene, sight.unit),
+            own.graph if own else Graph(sight.view, sight.unit),
             own.quiet_since if own else sight.progress_at,
             deadlines.stall_timeout(sight.unit, self.settings),
             own.active_at if own else {},

@@ -4,7 +4,7 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 
 
 class Helpers:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from hangwatch.observe import procfs
+from hangwatch.linux import procfs
 from hangwatch.watch import caller
 
 _PR_SET_PTRACER = 0x59616D61

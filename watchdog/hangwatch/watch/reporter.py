@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
 from hangwatch.masking.secrets import Secrets
-from hangwatch.settings import Settings
 from hangwatch.text import printable
 from hangwatch.watch.console import Console
 

@@ -9,14 +9,14 @@ import threading
 import time
 from collections.abc import Sequence
 
+from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import Action
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
-from hangwatch.observe import procfs
-from hangwatch.observe.access import stack_obstacle
+from hangwatch.linux import procfs
+from hangwatch.linux.access import stack_obstacle
+from hangwatch.linux.reserve import reserve
 from hangwatch.observe.origin import describe_job
-from hangwatch.observe.reserve import reserve
-from hangwatch.settings import Settings
 from hangwatch.watch import caller
 from hangwatch.watch.child import STOPPING, Child, Received
 from hangwatch.watch.inheritance import Inheritance, original_environment
@@ -114,7 +114,7 @@ class Supervisor:
             is_job_control = received.to_group and number in (*STOPPING, signal.SIGCONT)
             self._child.forward(number, to_group=is_job_control)
 
-    def _clear_tree(self, grace: float, patience: float) -> list[Action]:
+    def _clear_tree(self, grace: float, kill_wait: float) -> list[Action]:
         """With a lineage of its own, so that it works even if watching has failed."""
         from hangwatch.act.ender import Ender
 
@@ -129,7 +129,7 @@ class Supervisor:
             self._child.reap()
             lineage.refresh()
 
-        actions = Ender(lineage, self._settings.keep, refresh).end(None, grace, patience)
+        actions = Ender(lineage, self._settings.keep, refresh).end(None, grace, kill_wait)
         for action in actions:
             if action.outcome in ("unkillable", "denied"):
                 self._reporter.warn(f"pid {action.pid} could not be killed")
@@ -150,7 +150,7 @@ class Supervisor:
             elif (left := self._cancelled_at + JOB_EXIT_SECONDS - now) > 0:
                 self._mind(left)
             else:
-                self._watching.cleared = tuple(self._clear_tree(grace=1.0, patience=1.0))
+                self._watching.cleared = tuple(self._clear_tree(grace=1.0, kill_wait=1.0))
                 return True
         self._mind(0)
         is_recent = (
@@ -185,7 +185,7 @@ class Supervisor:
         cases = self._watching.watcher.cases if self._watching.watcher else None
         must_be_gone = self._cancelled_at is not None or (cases and cases.ended_job)
         if must_be_gone and not was_cleared and not child.has_left_nothing():
-            self._clear_tree(grace=0.2, patience=0.3)
+            self._clear_tree(grace=0.2, kill_wait=0.3)
         child.close()
         if was_cleared or child.code is None:
             return 128 + self._signal

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import msgspec
 
 from hangwatch.act.ender import Ender
+from hangwatch.config.settings import Settings
+from hangwatch.explain.describe import describe_processes
 from hangwatch.incident.model import Action, Incident, Process
-from hangwatch.judge.describe import describe_processes
+from hangwatch.judge.job.ranks import is_infrastructure
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import Judge
-from hangwatch.judge.leftovers import orphan_reasons
-from hangwatch.judge.ranks import is_infrastructure
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.scene import Scene
 from hangwatch.observe.holdings import listening_ports
 from hangwatch.observe.model import Request
 from hangwatch.observe.observer import Observer
-from hangwatch.settings import Settings
+from hangwatch.orphans.leftovers import orphan_reasons
 from hangwatch.text import shorten
 from hangwatch.watch import context
 from hangwatch.watch.job_reporter import JobReporter
@@ -35,7 +35,7 @@ def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHist
         left = [process for process in judge.history.live() if not process.sample.outside]
         if all(map(is_infrastructure, left)):
             limit = SETTLING_SECONDS if hurried else TRACKER_SECONDS
-        elif hurried or not orphan_reasons(Scene(judge.history)):
+        elif hurried or not orphan_reasons(JobView(judge.history)):
             limit = _LEAST_SETTLING_SECONDS
         else:
             limit = SETTLING_SECONDS
@@ -110,13 +110,13 @@ def sweep(
         return []
     stale = tuple(p.pid for p in left if p.sample.python and p.has_moved)[:256]
     judge.learn(observer.look(Request(stacks=stale), deadline=_HURRIED_GRACE if hurried else None))
-    scene = Scene(judge.history)
+    view = JobView(judge.history)
     ender = Ender(observer.lineage, settings.keep, observer.refresh)
     reasons = dict.fromkeys((p.pid for p in left), everything) if everything else {}
-    reasons = reasons | orphan_reasons(scene)
+    reasons = reasons | orphan_reasons(view)
     kept = ender.kept()
     doomed = [p for p in left if p.pid in reasons and p.pid not in kept]
-    others = describe_processes(scene, [p for p in left if p not in doomed])[0]
+    others = describe_processes(view, [p for p in left if p not in doomed])[0]
     if all(map(is_infrastructure, doomed)) and any(
         p.sample.python for p in left if p not in doomed
     ):
@@ -125,7 +125,7 @@ def sweep(
         reporter.list_leftovers(others)
         return []
 
-    described, notes = describe_processes(scene, doomed)
+    described, notes = describe_processes(view, doomed)
     orphans = tuple(msgspec.structs.replace(p, orphan_reason=reasons[p.pid]) for p in described)
     will_end = bool(everything) or settings.on_orphan == "kill"
     incident = msgspec.structs.replace(

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable
 
 from hangwatch.act import kill
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
-from hangwatch.judge.curiosity import QUIET_SECONDS
-from hangwatch.judge.graph import Graph
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
+from hangwatch.judge.schedule import QUIET_SECONDS
 from hangwatch.judge.verdict import Decision
-from hangwatch.observe import procfs
+from hangwatch.judge.waits.graph import Graph
+from hangwatch.linux import procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Request, Snapshot
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import Origin
-from hangwatch.settings import Settings
 from hangwatch.watch.cases import Cases
 from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
@@ -131,14 +131,14 @@ class Watcher:
     def _is_fresh(self, graph: Graph, examined: set[int]) -> bool:
         """Newcomers do not count, or a loop that starts programs would put its deadline off."""
         involved = (*graph.unit.live, *(node.process for node in graph.nodes.values()))
-        return examined.isdisjoint(p.pid for p in involved if p.first_seen < graph.scene.now)
+        return examined.isdisjoint(p.pid for p in involved if p.first_seen < graph.view.now)
 
     def _delay(self, assessment: Assessment) -> float:
         history, settings = self.judge.history, self.settings
         if any(
             history.now - process.first_seen < NEWCOMER_SECONDS and process.pid != history.root
             for process in history.live()
-            if process.sample.python and process.pid not in assessment.scene.pytest_roles
+            if process.sample.python and process.pid not in assessment.view.pytest_roles
         ):
             return SHORT_INTERVAL
         limits = (settings.stall_timeout, settings.heartbeat_timeout, settings.test_timeout)

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
-from hangwatch.observe.access import require_own_proc
+from hangwatch.linux.access import require_own_proc
+from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin
-from hangwatch.observe.table import ProcessTable
-from hangwatch.settings import Settings
 from hangwatch.watch.child import Child
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.retries import Retries

@@ -1,0 +1,175 @@
+"""The hub's incident store: what nodes deliver, with one file for a joined incident's copies."""
+
+import contextlib
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hangwatch.bus.hub_protocol import MALFORMED, Delivery, Receipt
+from hangwatch.bus.journal import read_stored
+from hangwatch.cluster.wire import FleetIncident
+from hangwatch.incident import store
+from hangwatch.incident.model import Incident, NodeOutcome, Status
+from hangwatch.incident.reading import decode_keeping_unknown
+from hangwatch.report.facts import some
+
+# Every node of a group delivers its copy at about the same time, and one write serves many.
+REWRITE_SECONDS_PER_NODE = 0.002
+LONGEST_REWRITE_SECONDS = 2.0
+RETRY_SECONDS = 2.0
+MAX_PENDING = 4096
+_REMEMBERED = 10_000
+_PRECEDENCE: tuple[Status, ...] = ("ending", "ended", "recovered")
+
+
+def _overall(statuses: set[Status]) -> Status:
+    """A status that only a newer node knows still says more than `reported`."""
+    newer = sorted(statuses - {*_PRECEDENCE, "reported"})
+    return next((status for status in (*_PRECEDENCE, *newer) if status in statuses), "reported")
+
+
+@dataclass
+class _Draft:
+    """The next revision of one incident, and the deliveries that it will confirm."""
+
+    incident: FleetIncident | None
+    due_at: float
+    written: int = 0
+    is_changed: bool = False
+    outcomes: dict[tuple[str, int | None], NodeOutcome] = field(default_factory=dict)
+    receipts: dict[bytes, int] = field(default_factory=dict)
+
+    def take(self, new: FleetIncident) -> None:
+        old = self.incident
+        is_later = old is not None and old.fleet is None and new.revision > old.revision
+        if old is None or is_later or new.improves_on(old):
+            self.incident, self.is_changed = new, True
+
+    def take_outcome(self, copy: FleetIncident) -> None:
+        job_pid = copy.job.pid if copy.job else None
+        known = self.outcomes.get(key := (copy.host, job_pid))
+        if known is None or known.revision < copy.revision:
+            self.is_changed = True
+            self.outcomes[key] = NodeOutcome(
+                host=copy.host,
+                job_pid=job_pid,
+                revision=copy.revision,
+                status=copy.status,
+                decision=copy.decision,
+                actions=copy.actions,
+            )
+
+    def finished(self) -> Incident:
+        incident = self.incident
+        assert incident is not None
+        if incident.fleet is None:
+            return incident
+        outcomes = tuple(self.outcomes.values())
+        statuses, hosts = {outcome.status for outcome in outcomes}, defaultdict(list)
+        for outcome in outcomes:
+            hosts[outcome.decision or outcome.status].append(outcome.host)
+        return replace(
+            incident,
+            revision=self.written + 1,
+            status=_overall(statuses),
+            decision=some((f"on {some(on, 3)}, {what}" for what, on in hosts.items()), 4, "; ")
+            or None,
+            # An action's pid means nothing without its host.
+            actions=(),
+            fleet=replace(incident.fleet, outcomes=outcomes),
+        )
+
+
+class IncidentStore:
+    """`on_write` is given each revision, and `on_failure` the reason when one cannot be saved."""
+
+    def __init__(
+        self, folder: Path, on_write: Callable[[Incident], None], on_failure: Callable[[str], None]
+    ) -> None:
+        self._folder, self._on_write, self._on_failure = folder, on_write, on_failure
+        self._drafts: dict[str, _Draft] = {}
+        self._started_at = time.time()
+        self._announced: dict[str, int] = {}
+
+    @property
+    def next_due_at(self) -> float:
+        return min((draft.due_at for draft in self._drafts.values()), default=math.inf)
+
+    def _draft(self, identifier: str, now: float) -> _Draft:
+        if identifier not in self._drafts:
+            draft = self._drafts[identifier] = _Draft(None, now)
+            with contextlib.suppress(*MALFORMED):
+                data = read_stored(self._folder / f"{identifier}.json")
+                draft.incident = stored = decode_keeping_unknown(data or b"", FleetIncident)
+                draft.written = stored.revision
+                if stored.fleet:
+                    delay = stored.fleet.nodes * REWRITE_SECONDS_PER_NODE
+                    draft.due_at = now + min(delay, LONGEST_REWRITE_SECONDS)
+                    draft.outcomes = {(o.host, o.job_pid): o for o in stored.fleet.outcomes}
+        return self._drafts[identifier]
+
+    def add_finding(self, incident: FleetIncident, now: float) -> None:
+        self._draft(incident.id, now).take(incident)
+
+    def add_delivery(self, delivery: Delivery, route: bytes, now: float) -> Receipt | None:
+        """Returns a request for the whole. One that gets no receipt at all is sent again."""
+        incident = delivery.incident
+        if incident.id not in self._drafts and len(self._drafts) >= MAX_PENDING:
+            return None
+        draft = self._draft(incident.id, now)
+        if not delivery.is_brief:
+            draft.take(incident)
+        elif draft.incident is None or incident.improves_on(draft.incident):
+            return Receipt(id=incident.id, revision=incident.revision, wants_whole=True)
+        if incident.fleet:
+            draft.take_outcome(incident)
+        draft.receipts[route] = incident.revision
+        return None
+
+    def write_due(self, now: float, seconds: float) -> Iterator[tuple[bytes, Receipt]]:
+        """Write for about `seconds`, and yield the receipts that are now owed."""
+        until = time.monotonic() + seconds
+        for identifier, draft in list(self._drafts.items()):
+            if draft.due_at > now:
+                continue
+            if draft.is_changed and not self._write(draft):
+                draft.due_at = now + RETRY_SECONDS
+            else:
+                del self._drafts[identifier]
+                if draft.incident and not draft.is_changed and self._is_news(draft.incident):
+                    self._announce(draft.incident)
+                for route, revision in draft.receipts.items():
+                    yield route, Receipt(id=identifier, revision=revision)
+            if time.monotonic() > until:
+                return
+
+    def _write(self, draft: _Draft) -> bool:
+        incident = draft.finished()
+        try:
+            store.save(self._folder, incident)
+        except OSError as error:
+            self._on_failure(f"cannot write incidents to {self._folder}: {error.strerror}")
+            return False
+        self._announce(incident)
+        return True
+
+    def _is_news(self, stored: Incident) -> bool:
+        """A node that was started in the hub's own folder has written the file itself."""
+        if self._announced.get(stored.id, 0) >= stored.revision:
+            return False
+        try:
+            return (self._folder / f"{stored.id}.json").stat().st_mtime > self._started_at
+        except OSError:
+            return False
+
+    def _announce(self, incident: Incident) -> None:
+        self._announced.pop(incident.id, None)
+        self._announced[incident.id] = incident.revision
+        if len(self._announced) > _REMEMBERED:
+            del self._announced[next(iter(self._announced))]
+        self._on_write(incident)

@@ -1,0 +1,1 @@
+"""Reads a Python process from outside: its stacks, a few objects, and its source."""

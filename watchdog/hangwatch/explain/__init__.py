@@ -1,0 +1,1 @@
+"""Turns verdicts into sentences and incidents, and masks the secrets in them."""

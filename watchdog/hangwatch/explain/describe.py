@@ -1,0 +1,189 @@
+"""Verdicts and processes as the parts of an incident."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from hangwatch.explain import summary
+from hangwatch.explain.advice import ADVICE
+from hangwatch.incident.model import Culprit, Incident, Process, StackGroup, Thread, WaitEdge
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
+from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits.rank_waits import Target
+from hangwatch.judge.waits.threads import deciding_threads
+from hangwatch.masking.secrets import join_arguments
+
+MAX_PROCESSES = 256
+MAX_THREADS = 64
+MAX_FRAMES = 20_000
+MAX_EDGES = 2048
+_FEW_FRAMES = 12
+_STATES = {
+    "R": "running", "S": "sleeping", "D": "uninterruptible", "T": "stopped", "t": "traced",
+    "Z": "zombie with live threads",
+}  # fmt: skip
+
+
+def _thread(
+    view: JobView, process: ProcessHistory, thread: ThreadHistory, limit: int | None
+) -> Thread:
+    frames = thread.native.frames if thread.native else thread.frames
+    wait = view.thread_wait(process, thread)
+    return Thread(
+        name=thread.name,
+        frames=frames[:limit],
+        tid=thread.sample.tid,
+        wait=wait.what if wait else None,
+    )
+
+
+def _unreadable(process: ProcessHistory) -> str | None:
+    if not process.alive:
+        return "it has exited"
+    if not process.sample.python:
+        return "not a Python process"
+    return process.stack_error or ("it was not read" if process.looked_at == NEVER else None)
+
+
+def describe_process(
+    view: JobView,
+    process: ProcessHistory,
+    frame_limit: int | None = None,
+    active_at: float | None = None,
+) -> Process:
+    if process.is_private:
+        return Process(
+            pid=process.pid,
+            ppid=0 if process.sample.outside else process.sample.ppid,
+            role="helper",
+            unreadable="the job's user may not read it",
+            outside=process.sample.outside,
+        )
+    claim, group = view.claims.get(process.pid), view.group_of.get(process.pid)
+    shown = [
+        *filter(None, [process.main]),
+        *(t for t in process.threads.values() if t.stack and t is not process.main),
+    ]
+    if len(shown) > MAX_THREADS:
+        deciding = {process.main, *deciding_threads(view, process)}
+        shown.sort(key=lambda thread: thread not in deciding)
+    return Process(
+        pid=process.pid,
+        ppid=process.sample.ppid,
+        role=view.role(process),
+        rank=claim.rank if claim else None,
+        threads=tuple(_thread(view, process, t, frame_limit) for t in shown[:MAX_THREADS]),
+        command=join_arguments(process.sample.argv) or process.sample.name,
+        state=_STATES.get(process.sample.state, process.sample.state)
+        if process.alive
+        else "exited",
+        test=view.test(process),
+        world_size=claim.world_size if claim else None,
+        group=group.name if group else None,
+        rank_source=claim.source if claim else None,
+        quiet_seconds=None
+        if active_at is None
+        else round(view.now - max(active_at, process.first_seen), 1),
+        exit_code=process.exit.code if process.exit else None,
+        last_error=process.exit.last_error if process.exit else None,
+        unreadable=_unreadable(process),
+        outside=process.sample.outside,
+        memory_bytes=process.sample.memory_bytes if process.alive else None,
+        gpus=process.sample.gpus if process.alive else (),
+        uid=process.sample.uid,
+    )
+
+
+def describe_processes(
+    view: JobView,
+    processes: Collection[ProcessHistory],
+    first: Collection[int | None] = (),
+    active_at: dict[int, float] | None = None,
+) -> tuple[tuple[Process, ...], list[str]]:
+    """Within the limits, which the notes name where they cut. `first` are never cut."""
+    notes = []
+    by_importance = sorted(processes, key=lambda p: (p.pid not in first, p.pid not in view.claims))
+    if len(processes) > MAX_PROCESSES:
+        notes.append(f"cut: {MAX_PROCESSES} of {len(processes)} processes are listed")
+    described, frames = {}, 0
+    for process in by_importance[:MAX_PROCESSES]:
+        limit = _FEW_FRAMES if frames > MAX_FRAMES else None
+        described[process.pid] = entry = describe_process(
+            view, process, limit, (active_at or {}).get(process.pid)
+        )
+        frames += sum(len(thread.frames) for thread in entry.threads)
+        if (
+            count := sum(1 for thread in process.threads.values() if thread.stack or thread.is_cut)
+        ) > MAX_THREADS:
+            notes.append(
+                f"cut: {MAX_THREADS} of at least {count} threads of pid {process.pid} are listed"
+            )
+        if process.native_error:
+            notes.append(f"pid {process.pid}: no native stack: {process.native_error}")
+        if process.recorder and process.recorder.error:
+            notes.append(f"pid {process.pid}: {process.recorder.error}")
+    if frames > MAX_FRAMES:
+        notes.append(
+            f"cut: beyond {MAX_FRAMES} frames, threads have only their {_FEW_FRAMES} innermost"
+        )
+    return tuple(described[p.pid] for p in processes if p.pid in described), notes[:64]
+
+
+def stack_groups(view: JobView, processes: Iterable[ProcessHistory]) -> tuple[StackGroup, ...]:
+    alike = defaultdict(list)
+    for process in processes:
+        if process.main and process.main.frames and not process.is_private:
+            alike[process.main.shape].append(process.pid)
+    return tuple(
+        StackGroup(label=summary.names(view, map(Target, pids)), pids=tuple(pids))
+        for pids in sorted(alike.values(), key=lambda pids: -len(pids))[:MAX_PROCESSES]
+    )
+
+
+def _culprit(verdict: Verdict, target: Target) -> Culprit:
+    node = verdict.graph.nodes.get(target.pid or 0)
+    if node is None:
+        return Culprit(pid=target.pid, rank=target.rank)
+    candidates = filter(None, (node.thread, node.process.main))
+    frame = next(filter(None, (thread.user_frame for thread in candidates)), None)
+    rank = verdict.graph.view.rank(node.process)
+    return Culprit(pid=target.pid, rank=rank, frame=frame)
+
+
+def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
+    """`blank` brings what only the machine knows: the id, the time and the host."""
+    graph, view = verdict.graph, verdict.graph.view
+    nodes = graph.nodes_from_the_top
+    ranks = [rank for group in graph.unit.groups for rank in group.ranks]
+    involved = {p.pid: p for p in (*graph.unit.live, *ranks, *(n.process for n in nodes.values()))}
+    blamed = [target.pid for target in verdict.culprits]
+    processes, notes = describe_processes(view, list(involved.values()), blamed, verdict.active_at)
+    edges = [
+        WaitEdge(pid=pid, what=node.wait.what, on_pid=target.pid, on_rank=target.rank)
+        for pid, node in nodes.items()
+        if node.wait
+        for target in node.targets
+    ]
+    if len(edges) > MAX_EDGES:
+        notes.append(f"cut: {MAX_EDGES} of {len(edges)} waits are listed")
+    tests = (
+        view.test(process) for process in (*(n.process for n in graph.end_nodes), *graph.starts)
+    )
+    return msgspec.structs.replace(
+        blank,
+        cause=verdict.cause,
+        summary=summary.summarise(verdict),
+        test=graph.unit.test
+        or (next(filter(None, tests), None) if graph.unit.kind == "group" else None),
+        culprits=tuple(_culprit(verdict, target) for target in verdict.culprits[:MAX_EDGES]),
+        confidence=verdict.confidence,
+        quiet_seconds=round(verdict.quiet, 1),
+        evidence=tuple(summary.evidence(verdict)),
+        advice=ADVICE[verdict.cause],
+        waits=tuple(edges[:MAX_EDGES]),
+        stack_groups=stack_groups(view, involved.values()),
+        processes=processes,
+        notes=tuple(notes),
+    )

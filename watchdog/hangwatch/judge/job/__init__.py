@@ -1,0 +1,1 @@
+"""Who is who in a job: roles, ranks, groups and units."""

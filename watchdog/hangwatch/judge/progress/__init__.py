@@ -1,0 +1,1 @@
+"""When each unit last did work."""

@@ -1,0 +1,152 @@
+"""What a thread did between two samples. Whether that was progress is decided elsewhere."""
+
+import enum
+import math
+
+from hangwatch.durations import parse_duration
+from hangwatch.linux.model import Blocked
+from hangwatch.observe.model import ProcessSample, ThreadSample
+
+# A polling loop spends some 0.1 ms each time it wakes, however often that is; work spends more.
+BURST_NS = 2_000_000
+LIGHT_CPU_NS = 5_000_000
+COMPUTE_SHARE = 0.03
+SATURATED_SHARE = 0.5
+CHILDREN_COMPUTE_SHARE = 0.2
+STARVED_NS = 100_000_000
+# Logs and keep-alives are small and slow; data is not.
+BULK_BYTES = 4096
+BULK_CALL_BYTES = 1024
+BULK_BYTES_PER_SECOND = 2048
+# A synced log line costs the disk a few blocks, so this is far more than BULK_BYTES.
+_STORAGE_BYTES = 1 << 20
+# A call to a dead file server also wakes now and then, to try again.
+_STORAGE_WAKES_PER_SECOND = 4
+_WAKEUP_TOKEN_BYTES = 8
+_EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
+
+
+class Activity(enum.Enum):
+    COMPUTE = "used the CPU"
+    BULK = "moved data"
+    LIGHT_CPU = "computed a little"
+    READ = "read"
+    WRITE = "wrote"
+    FILES = "worked on files"
+    NETWORK = "exchanged TCP data"
+    WOKEN = "was woken by an event"
+    CHILDREN = "ran a child process"
+    MOVED_ON = "did something that it had not done before"
+
+
+# These count whichever thread does them; the rest, only in one that does the unit's work.
+HEAVY = frozenset({Activity.COMPUTE, Activity.BULK})
+LIGHT = frozenset(Activity) - HEAVY
+
+
+def has_run(before: ThreadSample, after: ThreadSample) -> bool:
+    return after.run_ns != before.run_ns or after.sleeps != before.sleeps
+
+
+def cpu_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> set[Activity]:
+    ran, queued = after.run_ns - before.run_ns, after.queued_ns - before.queued_ns
+    sleeps = after.sleeps - before.sleeps
+    never_slept = before.state == after.state == "R" and sleeps == 0
+    is_starved = queued >= max(STARVED_NS * max(sleeps, 1), SATURATED_SHARE * seconds * 1e9)
+    if never_slept or is_starved or ran >= SATURATED_SHARE * seconds * 1e9:
+        return {Activity.COMPUTE}
+    if ran < max(BURST_NS * sleeps, LIGHT_CPU_NS):
+        return set()
+    return {Activity.COMPUTE if ran >= COMPUTE_SHARE * seconds * 1e9 else Activity.LIGHT_CPU}
+
+
+def is_bulk(size: int, calls: int, seconds: float) -> bool:
+    """`seconds` is the time since the last transfer, since buffered logs come in rare blocks."""
+    return size >= max(BULK_BYTES, BULK_CALL_BYTES * calls, BULK_BYTES_PER_SECOND * seconds)
+
+
+def transfers(before: ThreadSample, after: ThreadSample) -> list[tuple[Activity, int, int]]:
+    """The bytes and calls in each direction. An event loop's wakeup tokens are not data."""
+    counts = (
+        (Activity.READ, after.read_bytes - before.read_bytes, after.read_calls - before.read_calls),
+        (
+            Activity.WRITE,
+            after.written_bytes - before.written_bytes,
+            after.write_calls - before.write_calls,
+        ),
+    )
+    in_event_loop = after.blocked is not None and "anon_inode:[eventfd]" in after.blocked.reads
+    return [
+        (kind, size, calls)
+        for kind, size, calls in counts
+        if size > (_WAKEUP_TOKEN_BYTES * calls if in_event_loop else 0)
+    ]
+
+
+def waits_for_storage(thread: ThreadSample) -> bool:
+    """Waits for a disk or NFS are uninterruptible; those for FUSE are known only by their call."""
+    call = thread.blocked.call if thread.blocked else None
+    return thread.state == "D" or call in ("file", "open")
+
+
+def storage_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> set[Activity]:
+    """Deleting, listing, syncing and asynchronous I/O take little CPU, and no read or write."""
+    calls = after.read_calls + after.write_calls - before.read_calls - before.write_calls
+    if after.storage_bytes - before.storage_bytes >= _STORAGE_BYTES * max(seconds, calls, 1):
+        return {Activity.BULK}
+    # Whoever is seen in any other sleep has time to spare, and may only be polling.
+    asleep = [sample for sample in (before, after) if sample.blocked or sample.state == "D"]
+    if not asleep or not all(map(waits_for_storage, asleep)):
+        return set()
+    paths = {sample.blocked.path for sample in asleep if sample.blocked} - {None}
+    enough = 1 if len(paths) > 1 else _STORAGE_WAKES_PER_SECOND * max(seconds, 1)
+    return {Activity.FILES} if after.sleeps - before.sleeps >= enough else set()
+
+
+def was_woken(before: ThreadSample, after: ThreadSample, seconds: float, asleep: float) -> bool:
+    """Whether the thread woke more than its own timeout explains, so that something reached it.
+
+    This is the only trace of traffic on a Unix socket. `asleep` is the longest that the earlier
+    sleep can have lasted.
+    """
+    wakes, old, new = after.sleeps - before.sleeps, before.blocked, after.blocked
+    if wakes <= 0 or old is None or new is None:
+        return False
+    if old.call not in _EVENT_CALLS or new.call not in _EVENT_CALLS or not old.timeout_known:
+        return False
+    if old.timeout is None:
+        return new.timeout is None or new.timeout > seconds
+    if old.absolute:
+        return old.timeout > 2 * seconds
+    return old.timeout > 2 * asleep or (
+        old.timeout > 0.05 and wakes > 4 * seconds / old.timeout + 4
+    )
+
+
+def relayed_pipes(blocked: Blocked | None) -> set[str]:
+    return {name for name in blocked.reads if name.startswith("pipe:")} if blocked else set()
+
+
+def _only_slept(nap: ProcessSample, faults: int, seconds: float) -> bool:
+    """Whether `sleep` alone explains the page faults of a shell's finished children."""
+    try:
+        naps = math.ceil(seconds / parse_duration(nap.argv[-1]))
+    except (ValueError, IndexError, ZeroDivisionError):
+        naps = 1
+    return not nap.faults or faults <= 1.8 * nap.faults * naps
+
+
+def children_activity(
+    before: ProcessSample, after: ProcessSample, seconds: float, nap: ProcessSample | None
+) -> set[Activity]:
+    """Children too short-lived to be sampled show only in their parent's totals.
+
+    A shell with a `nap`, a `sleep` of its own, is polling unless it also runs or prints something.
+    """
+    used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
+    if used >= CHILDREN_COMPUTE_SHARE:
+        return {Activity.COMPUTE}
+    faults = after.children_faults - before.children_faults
+    is_silent = used < COMPUTE_SHARE * 2 and after.written_bytes == before.written_bytes
+    is_polling = nap is not None and is_silent and _only_slept(nap, faults, seconds)
+    return {Activity.CHILDREN} if faults and not is_polling else set()

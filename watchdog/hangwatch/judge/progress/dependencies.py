@@ -1,0 +1,107 @@
+"""Work done outside a unit, or out of its sight, by whoever it waits for."""
+
+from collections.abc import Iterator
+
+from hangwatch.judge.catalogue import Kind
+from hangwatch.judge.progress.meter import Meter, Progress, certainly
+from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.waits.graph import Graph
+
+_SAME_FIXTURE_SECONDS = 5.0
+_VAGUE_WAITS = (Kind.POLL, Kind.SLEEP, Kind.EVENT_LOOP)
+_EXCLUSIVE_WAITS = (Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.PIPE)
+
+
+def _suppliers(graph: Graph) -> list[int]:
+    """Earlier commands of a pipeline, whose output the job reads as its input."""
+    history = graph.view.history
+    reading = (node.process for node in graph.end_nodes if node.cause == "input-wait")
+    inputs = filter(None, (process.resources.get(history.stdin or "") for process in reading))
+    writers = (pid for pipe in inputs if pipe.name.startswith("pipe:") for pid in pipe.writers)
+    return [pid for pid in writers if pid not in history.job_ancestors]
+
+
+def _waits_vaguely(graph: Graph) -> bool:
+    return any(node.wait and node.wait.kind in _VAGUE_WAITS for node in graph.end_nodes)
+
+
+def _strays(graph: Graph) -> tuple[int, ...]:
+    return graph.view.history.strays if _waits_vaguely(graph) else ()
+
+
+def guests(graph: Graph) -> set[int]:
+    """The processes outside the job that must be sampled to judge this unit."""
+    history = graph.view.history
+    pids = {target.pid for node in graph.nodes.values() for target in node.targets if target.pid}
+    known = {
+        pid: history.processes.get(pid) for pid in (*pids, *_suppliers(graph), *_strays(graph))
+    }
+    return {pid for pid, p in known.items() if p is None or (p.sample.outside and p.alive)}
+
+
+def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
+    """xdist workers share a session fixture by having one build it while the others poll."""
+    own = graph.unit.roots[0]
+    is_polling = any(node.wait and node.wait.kind is Kind.POLL for node in graph.end_nodes)
+    if not (graph.unit.kind == "test" and is_polling and own.is_in_setup):
+        return []
+    return [
+        other
+        for other in graph.view.history.live()
+        if other is not own and graph.view.pytest_roles.get(other.pid) == "worker"
+        if other.is_in_setup and other.stage_since <= own.stage_since + _SAME_FIXTURE_SECONDS
+    ]
+
+
+def _shared_services(graph: Graph) -> list[ProcessHistory]:
+    """A test that polls may wait for what the controller or a daemonising fixture started."""
+    history, roles = graph.view.history, graph.view.pytest_roles
+    if graph.unit.kind != "test" or not _waits_vaguely(graph):
+        return []
+    controllers = (p for p in history.ancestors(graph.unit.roots[0]) if p.pid in roles)
+    started = [child for parent in controllers for child in history.children(parent)]
+    started += [p for p in history.live() if not history.parent(p) and p.pid != history.root]
+    return history.subtree(p for p in started if p.pid not in roles and not p.sample.outside)
+
+
+def _depends_on_the_whole_job(graph: Graph) -> bool:
+    """Ranks may be a server that is idle until another part of the job calls."""
+    if graph.unit.kind == "group":
+        return not graph.ranks or any(node.link.anyone for node in graph.end_nodes)
+    return any(node.link.anyone and node.cause == "stale-lock" for node in graph.end_nodes)
+
+
+def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]]:
+    """Each process, and whether its small signs of life count."""
+    history = graph.view.history
+    sharing = (n for n in graph.nodes.values() if n.wait and n.wait.kind not in _EXCLUSIVE_WAITS)
+    servers = {target.pid for node in sharing for target in node.targets} | {*history.job_ancestors}
+    for pid, node in graph.nodes.items():
+        # A daemon also serves others, so only real work there can be for us.
+        is_daemon = node.process.sample.outside and pid in servers and pid not in graph.view.claims
+        family = [node.process] if pid in meter.by_process else history.subtree([node.process])
+        yield from ((member, not is_daemon) for member in family)
+    if _depends_on_the_whole_job(graph):
+        rest = (p for p in history.live() if p.pid not in meter.by_process)
+        yield from ((process, True) for process in rest if not process.sample.outside)
+    yield from ((member, True) for member in history.subtree(_fixture_builders(graph)))
+    yield from ((process, False) for process in _shared_services(graph))
+    strays = filter(None, map(history.processes.get, _strays(graph)))
+    yield from ((member, False) for member in history.subtree(strays))
+    suppliers = filter(None, map(history.processes.get, _suppliers(graph)))
+    yield from ((member, True) for member in history.subtree(suppliers))
+
+
+def progress_of(meter: Meter, graph: Graph) -> Progress:
+    total = Progress()
+    for process, in_front in _awaited(meter, graph):
+        if process.pid not in meter.in_front:
+            total.add(meter.of_process(process, in_front=in_front))
+    for node in graph.end_nodes:
+        if node.wait is None or node.wait.kind is not Kind.POLL:
+            continue
+        # Somebody is writing the file that it polls, whether or not we can see who.
+        file = node.process.resources.get(node.wait.path or "")
+        if file and file.age is not None:
+            total.add(certainly(node.process.surveyed_at - file.age))
+    return total

@@ -1,0 +1,155 @@
+"""When a unit last did work, as opposed to polling, logging or spinning in a wait."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hangwatch.judge import catalogue
+from hangwatch.judge.catalogue import COMMUNICATION, Kind
+from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.progress.activity import HEAVY, LIGHT, Activity
+from hangwatch.judge.progress.noise import NoiseFilter
+from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
+from hangwatch.judge.waits import threads
+from hangwatch.judge.waits.classify import is_on_terminal
+
+MAX_LOOKED_AT = 256
+# xdist gives its workers 10 s to exit, and then kills them itself.
+_XDIST_EXIT_SECONDS = 30.0
+_EVERYTHING = HEAVY | LIGHT
+# A process in one of these waits is not waiting for its children.
+_SELF_CONTAINED = COMMUNICATION | {
+    Kind.LOCK, Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.INPUT, Kind.STOPPED, Kind.EVENT, Kind.QUEUE,
+    Kind.JOIN,
+}  # fmt: skip
+
+
+@dataclass
+class Progress:
+    """`at` is the last progress as far as we know, and `sure_at` the last that no stack could
+    explain away. `doubted_at` is what `at` would be if a closer look confirmed every doubt, and
+    `clear_at` the last of a kind on which the stacks so far cast no doubt."""
+
+    at: float = NEVER
+    sure_at: float = NEVER
+    doubted_at: float = NEVER
+    clear_at: float = NEVER
+
+    def add(self, other: "Progress") -> None:
+        self.at = max(self.at, other.at)
+        self.sure_at = max(self.sure_at, other.sure_at)
+        self.doubted_at = max(self.doubted_at, other.doubted_at)
+        self.clear_at = max(self.clear_at, other.clear_at)
+
+
+def certainly(at: float) -> Progress:
+    return Progress(at, at, at, at)
+
+
+class Meter:
+    def __init__(self, view: JobView, unit: Unit) -> None:
+        self.view, self.unit, self.now = view, unit, view.now
+        self._ranks = [rank for group in unit.groups for rank in group.ranks]
+        self._noise = NoiseFilter(view, self._ranks)
+        self._never_looked_at = {p for p in unit.live[MAX_LOOKED_AT:] if p.looked_at == NEVER}
+
+    def _of_thread(
+        self, process: ProcessHistory, thread: ThreadHistory, counted: frozenset[Activity]
+    ) -> Progress:
+        times = {kind: at for kind, at in thread.last.items() if kind in counted}
+        known, possible = self._noise.of(process, thread)
+        sure = HEAVY - {Activity.COMPUTE} if self._noise.may_spin(process) else HEAVY
+        return Progress(
+            at=known.last(times),
+            sure_at=known.last({kind: at for kind, at in times.items() if kind in sure}),
+            doubted_at=possible.last(times),
+            clear_at=max((times[kind] for kind in times.keys() - possible.kinds), default=NEVER),
+        )
+
+    def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
+        """Small signs of life count only for a process `in_front`."""
+        result = certainly(process.milestone)
+        if process.pid in self.view.group_of:
+            result.add(certainly(process.first_seen if process.alive else process.exited_at))
+        # Without stacks, a launcher's chatter with its own store must not hide its ranks.
+        if process.stack_error and self._ranks and self.view.is_known_launcher(process):
+            in_front = False
+        working = set(threads.working_threads(self.view, process) if in_front else ())
+        if in_front and process in self._never_looked_at:
+            working.update(process.threads.values())
+        for thread in process.threads.values():
+            if thread.last and not thread.housekeeping:
+                works = thread in working or catalogue.COLLECTIVE_THREADS.match(thread.sample.name)
+                result.add(self._of_thread(process, thread, _EVERYTHING if works else HEAVY))
+        if self._noise.kernels_are_work:
+            result.add(certainly(process.gpu_busy_at))
+        is_on_gpu = self.view.kind(process) is Kind.DEVICE and self._noise.gpu_waits_are_work
+        if is_on_gpu or self._is_held(process):
+            result.add(Progress(self.now, NEVER, self.now, self.now))
+        return result
+
+    def _is_held(self, process: ProcessHistory) -> bool:
+        """By the freezer, by xdist while it ends its workers, or by a debugger in use."""
+        main, wait = process.main, self.view.wait(process)
+        if wait and wait.row == "xdist-exit" and main and main.line:
+            return self.now - main.line.since < _XDIST_EXIT_SECONDS
+        if process.sample.frozen or ((state := pytest_state(process)) and state.stands_down):
+            return True
+        known = (t for t in process.threads.values() if t.stack or t is process.main)
+        waits = filter(None, (self.view.thread_wait(process, thread) for thread in known))
+        return any(w.kind is Kind.DEBUGGER or (w.row == "pdb" and is_on_terminal(w)) for w in waits)
+
+    @cached_property
+    def is_held(self) -> bool:
+        live = [rank for rank in self._ranks if rank.alive]
+        all_stopped = len(live) > 1 and all(rank.sample.state == "T" for rank in live)
+        return all_stopped or any(map(self._is_held, self.unit.live))
+
+    def _may_wait_for_children(self, process: ProcessHistory) -> bool:
+        waits = (
+            self.view.thread_wait(process, t) for t in threads.working_threads(self.view, process)
+        )
+        return not process.alive or any(w is None or w.kind not in _SELF_CONTAINED for w in waits)
+
+    @cached_property
+    def in_front(self) -> set[int]:
+        """The processes that do the unit's work, or that those may be waiting for."""
+        ranks = [rank for rank in self._ranks if rank.alive]
+        kinds = {self.view.kind(rank) for rank in ranks}
+        is_among_ranks = bool(kinds & COMMUNICATION) and kinds != {Kind.STORE}
+        if is_among_ranks and not any(map(self._may_wait_for_children, ranks)):
+            return {rank.pid for rank in ranks}
+        history, members = self.view.history, {member.pid for member in self.unit.members}
+        tops = [
+            m for m in self.unit.members if not (p := history.parent(m)) or p.pid not in members
+        ]
+        found = {process.pid: process for process in (*tops, *ranks)}
+        for process in (pending := list(found.values())):
+            wait = self.view.wait(process)
+            children = history.children(process) if self._may_wait_for_children(process) else []
+            named = [c for c in children if wait and c.alive and c.sample.inner_pid == wait.child]
+            for child in named if named and not self._is_vague(named[0]) else children:
+                if child.pid not in found:
+                    found[child.pid] = child
+                    pending.append(child)
+        return set(found)
+
+    def _is_vague(self, process: ProcessHistory) -> bool:
+        """It may be waiting for a sibling, by a file or a socket."""
+        return self._may_wait_for_children(process) or self.view.kind(process) is Kind.STORE
+
+    @cached_property
+    def by_process(self) -> dict[int, Progress]:
+        return {
+            m.pid: self.of_process(m, in_front=m.pid in self.in_front) for m in self.unit.members
+        }
+
+    def of_members(self) -> Progress:
+        if any(member.milestone == self.now for member in self.unit.members):
+            return certainly(self.now)
+        total = certainly(max(root.first_seen for root in self.unit.roots))
+        for progress in self.by_process.values():
+            total.add(progress)
+        if self.is_held:
+            total.add(Progress(self.now, NEVER, self.now))
+        return total

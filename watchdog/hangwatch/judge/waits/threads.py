@@ -1,0 +1,103 @@
+"""Waits between the threads of one process."""
+
+import math
+
+from hangwatch.judge.catalogue import Kind
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
+
+_IN_PROCESS = (Kind.LOCK, Kind.JOIN, Kind.FUTURE, Kind.QUEUE, Kind.EVENT, Kind.EXIT, Kind.IDLE)
+_AMONG_THREADS = (Kind.FUTURE, Kind.POOL, Kind.EVENT_LOOP, Kind.JOIN)
+
+
+def _runs_in(thread: ThreadHistory, *modules: str) -> bool:
+    return any(frame.file.endswith(modules) for frame in thread.frames)
+
+
+def _kind(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> Kind | None:
+    return wait.kind if (wait := view.thread_wait(process, thread)) else None
+
+
+def manages_processes(thread: ThreadHistory) -> bool:
+    return _runs_in(thread, "concurrent/futures/process.py", "loky/process_executor.py")
+
+
+def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> list[ThreadHistory]:
+    """The threads that `thread` is known to wait for."""
+    wait = view.thread_wait(process, thread)
+    if wait is None or thread.stack is None:
+        return []
+    if joined := process.threads.get(thread.stack.joins or 0):
+        return [joined]
+    if wait.kind not in _AMONG_THREADS and wait.row not in ("server", "exit", "feeder"):
+        return []
+    others = [t for t in view.helpers(process) if t is not thread]
+    busy = [t for t in others if _kind(view, process, t) is not Kind.IDLE]
+    executors = [t for t in busy if _runs_in(t, "concurrent/futures/thread.py")]
+    if wait.kind is Kind.FUTURE:
+        return executors or [t for t in busy if manages_processes(t)] or busy
+    if wait.kind is Kind.POOL:
+        return [t for t in busy if _runs_in(t, "multiprocessing/pool.py") and t.user_frame]
+    if wait.kind is Kind.EVENT_LOOP:
+        return executors
+    if wait.row == "server":
+        return [t for t in busy if _runs_in(t, "/socketserver.py")]
+    if wait.row == "exit":
+        return [t for t in busy if not (t.stack and t.stack.daemon)]
+    if wait.row == "feeder":
+        return [t for t in busy if _runs_in(t, "/queues.py")]
+    return busy if wait.kind is Kind.JOIN else []
+
+
+def _closure(
+    view: JobView, process: ProcessHistory, start: list[ThreadHistory]
+) -> list[ThreadHistory]:
+    found = list(start)
+    seen = {thread.sample.tid for thread in found}
+    for thread in found:
+        for other in awaited(view, process, thread):
+            if other.sample.tid not in seen:
+                seen.add(other.sample.tid)
+                found.append(other)
+    return found
+
+
+def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
+    """Those whose small signs of life are progress: the main thread and all it may wait for."""
+    main = process.main
+    if main is None:
+        return []
+    if main.stack is None:
+        is_opaque = not process.sample.python or process.stack_error is not None
+        return [t for t in process.threads.values() if not t.housekeeping] if is_opaque else [main]
+    if process.pid in view.pytest_roles and view.kind(process) is Kind.EXIT:
+        return [main]  # The tests are over, so a thread that they left has no work to do.
+    feeders = (process.threads.get(tid) for tid in main.stack.feeders)
+    unknown = (thread for thread in process.threads.values() if thread.is_cut)
+    return _closure(view, process, [main, *filter(None, feeders), *unknown])
+
+
+def deciding_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
+    """Where the main thread's waiting ends inside the process; all of them, in a cycle."""
+    chain = _closure(view, process, [process.main] if process.main else [])
+    return [thread for thread in chain if not awaited(view, process, thread)] or chain[::-1]
+
+
+def no_thread_is_left(view: JobView, process: ProcessHistory) -> bool:
+    """Whether every thread waits, without a limit, for something that only another could do."""
+    for thread in process.threads.values():
+        blocked, wait = thread.sample.blocked, view.thread_wait(process, thread)
+        if thread.housekeeping:
+            continue
+        if blocked is None or wait is None or blocked.call != "futex" or wait.deadline != math.inf:
+            return False
+        if thread.stack and wait.kind not in _IN_PROCESS:
+            return False
+    return True
+
+
+def is_exiting(view: JobView, process: ProcessHistory) -> bool:
+    """An exit handler runs with no module below it on the stack."""
+    frames = process.main.frames if process.main else ()
+    is_handler = bool(frames) and not process.sample.forked and frames[-1].user
+    return view.kind(process) is Kind.EXIT or (is_handler and frames[-1].function != "<module>")

@@ -1,0 +1,41 @@
+"""torchrun, DeepSpeed, accelerate, Horovod and Slurm, and the variables that they give ranks."""
+
+from hangwatch.libraries.rules import (
+    CodeRole,
+    CodeRule,
+    Kind,
+    Library,
+    Precedence,
+    Program,
+    ProgramRule,
+    RankVariables,
+    Trait,
+    WaitRule,
+)
+
+RANK_VARIABLE = "RANK"
+LOCAL_RANK_VARIABLE = "LOCAL_RANK"
+# What may stand before a program's name: an interpreter with its flags, and a folder.
+COMMAND_START = r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?"
+
+LIBRARY = Library(
+    precedence=Precedence.LAUNCHER,
+    packages=("torch", "deepspeed"),
+    scripts=("torchrun", "deepspeed", "accelerate"),
+    waits=(
+        WaitRule("elastic", Kind.STORE, "torchrun's rendezvous", r"next_rendezvous|_exit_barrier|_assign_worker_ranks|_create_tcp_store", r"torch/distributed/elastic/\w+/[\w/]+", traits=Trait.RESTLESS | Trait.AT_MASTER_ADDRESS),
+        WaitRule("torchrun", Kind.LAUNCHER, "torchrun's monitor", r"_invoke_run", r"torch/distributed/elastic/agent/server/api", traits=Trait.RESTLESS),
+        WaitRule("deepspeed", Kind.LAUNCHER, "the DeepSpeed launcher", r"main", r"deepspeed/launcher/(?:launch|runner)", traits=Trait.RESTLESS),
+    ),
+    code=(CodeRule(CodeRole.BACKGROUND, r"/elastic/(?:timer|rendezvous/utils\.py|multiprocessing/tail_log\.py)"),),
+    programs=(
+        ProgramRule(Program.LAUNCHER, rf"{COMMAND_START}(?:torchrun|deepspeed|accelerate|accelerate-launch|srun|horovodrun)(?: |$)"),
+        ProgramRule(Program.LAUNCHER, r"^\S+ (?:-[a-zA-Z] )*-m (?:torch\.distributed\.(?:run|launch)|deepspeed\.launcher\.\w+|accelerate\.commands\.launch)(?: |$)"),
+    ),
+    ranks=(
+        RankVariables(RANK_VARIABLE, "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+        RankVariables(LOCAL_RANK_VARIABLE, "WORLD_SIZE", "LOCAL_WORLD_SIZE", fallback=True),
+        RankVariables("SLURM_PROCID", "SLURM_NTASKS", fallback=True, needs_group=True),
+    ),
+    variables=("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_NNODES"),
+)  # fmt: skip

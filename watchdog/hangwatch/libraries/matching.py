@@ -1,0 +1,157 @@
+"""Finds every library's rules, and applies them to stacks, thread names and command lines."""
+
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hangwatch import libraries
+from hangwatch.incident.model import Frame
+from hangwatch.libraries.rules import (
+    CodeRole,
+    Kind,
+    Library,
+    Program,
+    RankVariables,
+    ThreadTrait,
+    WaitRule,
+)
+
+# The patterns need only the start of a command line, and a job chooses its length.
+_MATCHED_CHARACTERS = 1024
+_REMEMBERED = 4096
+_STANDARD_LIBRARY = r"/lib(?:64)?/python\d[\d.]*t?/(?!site-packages|dist-packages)"
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/|^<frozen |^<shim>")
+
+
+class Match(NamedTuple):
+    """`call` is the rule's `what`, filled in from the frame."""
+
+    rule: WaitRule
+    call: str
+
+
+@functools.cache
+def all_libraries() -> tuple[Library, ...]:
+    """By precedence. They are imported on first use, which a short command never reaches."""
+    modules = pkgutil.iter_modules(libraries.__path__, f"{libraries.__name__}.")
+    found = (getattr(importlib.import_module(module.name), "LIBRARY", None) for module in modules)
+    return tuple(sorted(filter(None, found), key=lambda library: library.precedence))
+
+
+@functools.cache
+def python_rules() -> tuple[WaitRule, ...]:
+    return tuple(rule for library in all_libraries() for rule in library.waits if rule.file)
+
+
+@functools.cache
+def native_rules() -> tuple[WaitRule, ...]:
+    """Stores come first, since the set-up calls of other libraries wait in one."""
+    rules = (rule for library in all_libraries() for rule in library.waits if not rule.file)
+    return tuple(sorted(rules, key=lambda rule: rule.kind is not Kind.STORE))
+
+
+@functools.cache
+def rank_variables() -> tuple[RankVariables, ...]:
+    """In the order in which to try them."""
+    found = (names for library in all_libraries() for names in library.ranks)
+    return tuple(sorted(found, key=lambda names: names.fallback))
+
+
+@functools.cache
+def known_variables() -> frozenset[str]:
+    of_ranks = (n for v in rank_variables() for n in (v.rank, v.world_size, v.local_size) if n)
+    return frozenset(of_ranks).union(*(library.variables for library in all_libraries()))
+
+
+def bare_name(function: str) -> str:
+    return function.rpartition(".")[2]
+
+
+def is_installed(file: str) -> bool:
+    """Whether the file belongs to the interpreter or to an installed package."""
+    return bool(_INSTALLED.search(file))
+
+
+@functools.lru_cache(_REMEMBERED)
+def is_user_file(file: str, command: str) -> bool:
+    """Whether a Python file is the user's own, in a process with this command line."""
+    known = all_libraries()
+    if file == "<string>":
+        return not any(re.search(k.generated_entry, command) for k in known if k.generated_entry)
+    scripts = tuple(f"/bin/{script}" for library in known for script in library.scripts)
+    return not (is_installed(file) or file.endswith(scripts))
+
+
+@functools.cache
+def _library_files() -> re.Pattern[str]:
+    packages = "|".join(re.escape(name) for known in all_libraries() for name in known.packages)
+    return re.compile(rf"^<|{_STANDARD_LIBRARY}|/(?:{packages})/")
+
+
+def _match(rule: WaitRule, frame: Frame, callee: str) -> re.Match[str] | None:
+    if rule.file is None:
+        return re.search(rule.function, frame.function)
+    is_in_file = re.search(rf"(?:^|/)(?:{rule.file})\.py$", frame.file)
+    if not is_in_file or (rule.calling and not re.fullmatch(rule.calling, bare_name(callee))):
+        return None
+    return re.fullmatch(rule.function, bare_name(frame.function))
+
+
+def _first_match(rules: Iterable[WaitRule], frames: Sequence[Frame]) -> Match | None:
+    callees = ["", *(frame.function for frame in frames)]
+    # Outermost first: all_gather_object says more than the all_gather inside it.
+    calls = list(zip(frames, callees, strict=False))[::-1]
+    for rule in rules:
+        for frame, callee in calls:
+            if found := _match(rule, frame, callee):
+                return Match(rule, rule.what.format(found[0], *found.groups()))
+    return None
+
+
+def match_python(frames: Sequence[Frame]) -> Match | None:
+    """Only the innermost library calls count: a wait further out has called back into work."""
+    innermost = []
+    for frame in (frame for frame in frames if not frame.native):
+        if frame.user or not _library_files().search(frame.file):
+            break
+        innermost.append(frame)
+    return _first_match(python_rules(), innermost)
+
+
+def match_native(frames: Sequence[Frame]) -> Match | None:
+    return _first_match(native_rules(), [frame for frame in frames if frame.native])
+
+
+@functools.lru_cache(_REMEMBERED)
+def roles_of_call(file: str, function: str) -> frozenset[CodeRole]:
+    call = f"{file}:{bare_name(function)}"
+    rules = (rule for library in all_libraries() for rule in library.code)
+    return frozenset(rule.role for rule in rules if re.search(rule.call, call))
+
+
+def code_roles(frames: Iterable[Frame]) -> frozenset[CodeRole]:
+    return frozenset[CodeRole]().union(*(roles_of_call(f.file, f.function) for f in frames))
+
+
+@functools.lru_cache(_REMEMBERED)
+def thread_traits(name: str) -> ThreadTrait:
+    rules = (rule for library in all_libraries() for rule in library.threads)
+    return next((r.traits for r in rules if re.fullmatch(r.name, name)), ThreadTrait.NONE)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _program_in(command: str) -> Program | None:
+    rules = (rule for library in all_libraries() for rule in library.programs)
+    found = {rule.program for rule in rules if re.search(rule.command, command)}
+    return next((program for program in Program if program in found), None)
+
+
+def program_of(command: str, *, forked: bool = False) -> Program | None:
+    """What a process is, by its command line. One that has `forked` has only copied that."""
+    program = _program_in(command[:_MATCHED_CHARACTERS])
+    if forked and program is Program.FORK_SERVER:
+        return Program.SPAWNED_CHILD
+    return None if forked and program in (Program.LAUNCHER, Program.PYTEST) else program

@@ -1,0 +1,92 @@
+"""Runs the programs that look into a job, so that none can outstay its deadline."""
+
+import contextlib
+import errno
+import functools
+import os
+import resource
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from hangwatch.linux.reserve import reserve
+
+MAX_OUTPUT_BYTES = 32 << 20
+_COREUTILS_TIMEOUT = "/usr/bin/timeout"
+_GUARD_FAILED = 125
+
+
+class ToolResult(NamedTuple):
+    """`code` is None if the deadline passed."""
+
+    code: int | None
+    output: bytes
+    errors: bytes
+
+
+@functools.cache
+def py_spy_path() -> str | None:
+    """The py-spy installed beside us. One from the job's PATH could be anything."""
+    # PREFIX/lib/pythonX.Y/site-packages/hangwatch, or TARGET/hangwatch after `pip --target`.
+    above = Path(__file__).resolve().parents
+    installs = [above[5]] if above[2].name.endswith("-packages") else [above[2]]
+    folders = [*(prefix / "bin" for prefix in installs), Path(sysconfig.get_path("scripts"))]
+    folders.append(Path(sys.base_prefix, "bin"))
+    paths = (str(folder / "py-spy") for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK, effective_ids=True)), None)
+
+
+def _scratch_file() -> IO[bytes]:
+    """In memory, so that a full disk costs no evidence."""
+    try:
+        return open(os.memfd_create("tool-output"), "w+b")
+    except (OSError, AttributeError):
+        return tempfile.TemporaryFile()
+
+
+def run_tool(command: Sequence[str], deadline: float, *, pauses: bool) -> ToolResult:
+    """OSError if it cannot start, even with the places that were reserved for it."""
+    if is_guarded := pauses and os.access(_COREUTILS_TIMEOUT, os.X_OK):
+        # If we are killed meanwhile, something must still end the tool and so free its target.
+        command = [_COREUTILS_TIMEOUT, "-s", "KILL", f"{deadline + 1:.1f}", *command]
+    try:
+        if not reserve.is_lent:
+            result = _run(command, deadline)
+            if not (is_guarded and result.code == _GUARD_FAILED):
+                return result
+    except OSError as error:
+        if error.errno != errno.EAGAIN:
+            raise
+    with reserve.lent():
+        return _run(command, deadline)
+
+
+def _run(command: Sequence[str], deadline: float) -> ToolResult:
+    """Its own session keeps a terminal's Ctrl-C away from it."""
+    with _scratch_file() as output, _scratch_file() as errors:
+        tool = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            cwd="/",
+            env={},
+            start_new_session=True,
+        )
+        with contextlib.suppress(OSError):
+            resource.prlimit(tool.pid, resource.RLIMIT_FSIZE, (MAX_OUTPUT_BYTES,) * 2)
+        code: int | None = None
+        try:
+            code = tool.wait(deadline)
+        except subprocess.TimeoutExpired:
+            os.killpg(tool.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                tool.wait(1)
+        output.seek(0)
+        errors.seek(0)
+        return ToolResult(code, output.read(MAX_OUTPUT_BYTES), errors.read(4096))

@@ -1,1 +1,0 @@
-"""A whole machine: its processes, its orphans, and the way to its agent."""

@@ -1,0 +1,1 @@
+"""Finds and ends the processes that have outlived their owner."""

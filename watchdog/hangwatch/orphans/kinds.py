@@ -1,0 +1,78 @@
+"""What a process looks like, from its command line and variables."""
+
+import itertools
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from hangwatch.config.settings import OPTIONS, flag_name
+from hangwatch.judge.job.ranks import LAUNCHER_COMMAND, TRACKER_COMMAND
+from hangwatch.judge.job.view import PYTEST_COMMAND, WORKER_COMMAND
+from hangwatch.orphans.model import Kind, Resident
+
+INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
+_OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
+_FLAGS_WITH_VALUES = frozenset(map(flag_name, OPTIONS))
+_RANK_NAMES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+# The patterns need only the start of a command line, and a job chooses its length.
+_MATCHED_CHARACTERS = 1024
+
+
+def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
+    """The arguments of one of our own programs, started as a script or with -m."""
+    for at, word in enumerate(argv[1:], start=1):
+        if not word.startswith("-"):
+            return argv[at + 1 :] if os.path.basename(word) in _OWN_PROGRAMS else None
+    return None
+
+
+def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool) -> Kind | None:
+    """`runs_tests` is for a script that calls pytest.main(). A fork only copies its title."""
+    command = " ".join(argv)[:_MATCHED_CHARACTERS]
+    if not forked and LAUNCHER_COMMAND.search(command):
+        return "launcher"
+    if not python:
+        return None
+    if own_arguments(argv) is not None:
+        return "hangwatch"
+    if WORKER_COMMAND.search(command):
+        return "worker"
+    if TRACKER_COMMAND.search(command):
+        return "infrastructure"
+    if ".forkserver import main" in command:
+        return "spawned" if forked else "infrastructure"
+    if "--multiprocessing-fork" in argv or ".popen_loky_posix " in command:
+        return "spawned"
+    return "pytest" if not forked and (runs_tests or PYTEST_COMMAND.search(command)) else None
+
+
+def is_retitled(process: Resident) -> bool:
+    """Of a Python process: inference servers' workers, for one, replace their command line."""
+    return bool(process.argv) and not INTERPRETER.search(process.argv[0][:_MATCHED_CHARACTERS])
+
+
+def is_run(process: Resident) -> bool:
+    arguments = own_arguments(process.argv) if process.kind == "hangwatch" else None
+    return arguments is not None and "run" in arguments[:1]
+
+
+def attached_pid(process: Resident) -> int | None:
+    """What a `hangwatch attach` watches, as a pid of its own namespace."""
+    arguments = own_arguments(process.argv) if process.kind == "hangwatch" else None
+    if not arguments or arguments[0] != "attach" or "--once" in arguments:
+        return None
+    for before, word in itertools.pairwise(arguments):
+        if word.isdecimal() and len(word) < 9 and before not in _FLAGS_WITH_VALUES:
+            return int(word)
+    return None
+
+
+def rank_marks(variables: Mapping[str, str]) -> tuple[str | None, ...] | None:
+    """Equal for a rank and for the children that only inherit its variables."""
+    numbers = tuple(map(variables.get, _RANK_NAMES))
+    return (*numbers, variables.get("MASTER_PORT")) if any(numbers) else None
+
+
+def rank_number(variables: Mapping[str, str]) -> int | None:
+    text = next(filter(None, map(variables.get, _RANK_NAMES)), "")
+    return int(text) if text.isdecimal() and len(text) < 7 else None
