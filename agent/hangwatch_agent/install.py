@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
+from hangwatch.config.agent_file import DEFAULT_FILE
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.store import write_atomically
-from hangwatch.orphans.rules import DEFAULT_FILE
 
 AGENT_UNIT = "hangwatch-agent.service"
 UNIT_DIR = Path("/etc/systemd/system")

@@ -6,9 +6,8 @@ from typing import NoReturn
 import click
 
 from hangwatch.cli.main import execute
+from hangwatch.config.agent_file import DEFAULT_FILE
 from hangwatch.config.flags import option_flags
-from hangwatch.config.settings import OPTIONS
-from hangwatch.orphans.rules import DEFAULT_FILE
 from hangwatch_agent.config import AGENT_OPTIONS, load_config
 from hangwatch_agent.install import install
 
@@ -22,7 +21,7 @@ from hangwatch_agent.install import install
 @click.version_option(package_name="hangwatch", prog_name="hangwatch-agent")
 @click.option("--config", metavar="FILE", help=f"A TOML file [{DEFAULT_FILE}, if it exists].")
 @click.option("--check", is_flag=True, help="Only check the configuration.")
-@option_flags(OPTIONS | AGENT_OPTIONS)
+@option_flags(AGENT_OPTIONS)
 def _agent(config: str | None, check: bool, **flags: object) -> int:
     """Watch every pytest and torch job on this machine, and end the workers that outlive theirs.
 

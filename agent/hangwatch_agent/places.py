@@ -9,9 +9,7 @@ from typing import NamedTuple
 from hangwatch import trust
 from hangwatch.errors import HangwatchError
 from hangwatch.orphans.control import runtime_dirs
-from hangwatch_agent.config import Config
-
-SYSTEM_STATE_DIR = Path("/var/lib/hangwatch")
+from hangwatch_agent.config import SYSTEM_STATE_DIR, Config
 
 
 class Places(NamedTuple):
@@ -64,7 +62,7 @@ def prepare_places(config: Config) -> Places:
     if chosen := config.given.get("incident_dir"):
         incidents = _first_usable("incident directory", chosen, [], 0o700)
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    usual = [SYSTEM_STATE_DIR, *([Path(home, "hangwatch")] if os.path.isabs(home) else [])]
+    usual = [Path(SYSTEM_STATE_DIR), *([Path(home, "hangwatch")] if os.path.isabs(home) else [])]
     # What it remembers and what it has reported belong together.
     given_state = config.state_dir or from_systemd("STATE_DIRECTORY") or incidents
     state = _first_usable("state directory", given_state, [*usual, runtime / "state"], 0o700)

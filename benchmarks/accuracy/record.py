@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.accuracy.harness import STARTUP_SECONDS, Case, all_names, read_marks
-from hangwatch.config.settings import Settings, from_flags
+from hangwatch.config.options import from_flags
+from hangwatch.config.settings import OPTIONS, Settings
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
@@ -38,7 +39,7 @@ def load(name):
 def observe(case, sandbox):
     pairs = zip(case.flags[::2], case.flags[1::2], strict=True)
     flags = {flag[2:].replace("-", "_"): value for flag, value in pairs}
-    settings = Settings(**from_flags(flags | {"on_stall": "report"}))
+    settings = Settings(**from_flags(flags | {"on_stall": "report"}, OPTIONS))
     job = sandbox.start(*case.job, env=case.environment(sandbox, plugin=case.needs_run))
     observations = []
     reporter = Reporter(Settings(incident_dir=str(sandbox.incident_dir)))

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from hangwatch.config.settings import OPTIONS
 from hangwatch.errors import HangwatchError
 from hangwatch.orphans.model import Resident
+from hangwatch.orphans.scope import matches
 from hangwatch_agent.config import AGENT_OPTIONS, Config, Policy, load_config
 from tests.support import ROOT
 
@@ -44,7 +44,7 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
 def test_the_sample_shows_every_option_at_its_default(load):
     assert load(SAMPLE).given == {}
     config = load(re.sub(r"^#(?=[\w\[])", "", SAMPLE, flags=re.MULTILINE))
-    assert {*OPTIONS, *AGENT_OPTIONS} - config.given.keys() == {
+    assert AGENT_OPTIONS.keys() - config.given.keys() == {
         "ledger",
         "state_dir",
         "runtime_dir",
@@ -88,7 +88,7 @@ def test_no_rule_undoes_a_dry_run(load):
 def test_a_scope_takes_whole_names(load):
     scope = load("scope-dir = '/srv/ci'").scope
     folders = ["/srv/ci", "/srv/ci/a (deleted)", "/srv/circus", None]
-    assert [scope.matches(job(cwd=cwd)) for cwd in folders] == [True, True, False, False]
+    assert [matches(scope, job(cwd=cwd)) for cwd in folders] == [True, True, False, False]
 
 
 def test_a_folder_may_begin_with_a_tilde(load, monkeypatch):

@@ -6,17 +6,20 @@ import resource
 import signal
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import click
-from msgspec.structs import replace
+import msgspec
 
 from hangwatch.cli.main import execute
-from hangwatch.config.settings import Settings, from_flags
+from hangwatch.config.flags import option_flags
+from hangwatch.config.options import Option, from_flags, options_of, with_values
+from hangwatch.config.settings import OPTIONS, Settings
+from hangwatch.config.values import ENDPOINT, FOLDER
 from hangwatch.incident import store
 from hangwatch.text import printable
 from hangwatch.watch.reporter import Reporter
-from hangwatch_agent.config import AGENT_OPTIONS
+from hangwatch_agent.config import MAX_STORE_SIZE, METRICS, RETENTION
 from hangwatch_agent.hub.server import Hub
 from hangwatch_agent.metrics import Metrics
 from hangwatch_agent.notify import Notifier
@@ -25,17 +28,37 @@ PRUNE_SECONDS = 60.0
 _MAX_DESCRIPTORS = 1 << 16
 
 
+class HubOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The hub reads no file. Click reads its variables, so that one can give the required flag."""
+
+    bind: Annotated[str, Option(ENDPOINT, "Where nodes report: their --hub.")]
+    publish: Annotated[str | None, Option(ENDPOINT, "Republish the fleet's incidents here.")] = None
+    keys: Annotated[str | None, OPTIONS["keys"]] = None
+    incident_dir: Annotated[str, Option(FOLDER, "Where incidents are kept.")] = (
+        Settings().incident_dir
+    )
+    retention: Annotated[float, RETENTION] = 30 * 86400.0
+    max_store_size: Annotated[int, MAX_STORE_SIZE] = 4 << 30
+    metrics: Annotated[str | None, METRICS] = None
+
+
+_OPTIONS = options_of(HubOptions)
+
+
 def _allow_many_connections() -> None:
     """Each node takes a descriptor, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
 
 
-def _as_the_agent_does(_: click.Context, option: click.Parameter, value: str) -> object:
-    try:
-        return AGENT_OPTIONS[option.name or ""].parse(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _check_early(_: click.Context, flag: click.Parameter, value: str | None) -> str | None:
+    """Click words the errors of these flags, as it has since the first release."""
+    if value is not None and flag.name in ("retention", "max_store_size", "metrics"):
+        try:
+            _OPTIONS[flag.name].type.parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return value
 
 
 def _serve(hub: Hub, retention: float, max_store_size: int) -> None:
@@ -57,42 +80,12 @@ def _serve(hub: Hub, retention: float, max_store_size: int) -> None:
     context_settings={"help_option_names": ["-h", "--help"], "auto_envvar_prefix": "HANGWATCH"}
 )
 @click.version_option(package_name="hangwatch", prog_name="hangwatch-hub")
-@click.option("--bind", required=True, metavar="ENDPOINT", help="Where nodes report: their --hub.")
-@click.option("--publish", metavar="ENDPOINT", help="Republish the fleet's incidents here [off].")
-@click.option("--keys", metavar="DIR", help="CURVE keys, for TCP endpoints beyond loopback.")
-@click.option(
-    "--incident-dir", metavar="DIR", help="Where incidents are kept [hangwatch-incidents]."
-)
-@click.option(
-    "--retention",
-    default="30d",
-    callback=_as_the_agent_does,
-    metavar="DURATION",
-    help="How long incidents are kept [30d].",
-)
-@click.option(
-    "--max-store-size",
-    default="4G",
-    callback=_as_the_agent_does,
-    metavar="SIZE",
-    help="How much of them is kept [4G].",
-)
-@click.option(
-    "--metrics",
-    default="off",
-    callback=_as_the_agent_does,
-    metavar="[HOST:]PORT",
-    help="Serve Prometheus metrics [off].",
-)
-def command(
-    bind: str, retention: float, max_store_size: int, metrics: str | None, **flags: object
-) -> int:
+@option_flags(_OPTIONS, callback=_check_early)
+def command(bind: str, **flags: object) -> int:
     """Join the nodes of multi-node jobs, and give a fleet one incident stream."""
-    settings = replace(Settings(), **from_flags(flags))
-    folder, keys = (
-        Path(settings.incident_dir).absolute(),
-        Path(settings.keys) if settings.keys else None,
-    )
+    options = with_values(HubOptions(bind=bind), from_flags(flags, _OPTIONS))
+    folder = Path(options.incident_dir).absolute()
+    keys = Path(options.keys) if options.keys else None
     store.check_writable(folder)
     _allow_many_connections()
     # A large stall brings hundreds of thousands of frames, and no garbage among them.
@@ -100,14 +93,14 @@ def command(
     with contextlib.ExitStack() as stack:
         # Only for its standard error, which never makes the hub wait.
         console = stack.enter_context(contextlib.closing(Reporter(Settings())))
-        exporter = stack.enter_context(contextlib.closing(Metrics(metrics)))
+        exporter = stack.enter_context(contextlib.closing(Metrics(options.metrics)))
 
         def log(message: str) -> None:
             console.tell(f"hangwatch-hub: {printable(message)}\n")
 
-        hub = Hub(bind, folder, publish=settings.publish, keys=keys, metrics=exporter, log=log)
+        hub = Hub(bind, folder, publish=options.publish, keys=keys, metrics=exporter, log=log)
         stack.callback(hub.close)
-        _serve(hub, retention, max_store_size)
+        _serve(hub, options.retention, options.max_store_size)
     return 0
 
 

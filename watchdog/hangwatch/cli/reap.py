@@ -5,6 +5,7 @@ import functools
 import os
 import time
 from collections import defaultdict
+from typing import Annotated
 
 import click
 import msgspec
@@ -12,8 +13,11 @@ import msgspec
 from hangwatch import trust
 from hangwatch.cli.folder import UNNAMED, give_to_owner_of_parent, usable_folder
 from hangwatch.cli.options import setting_flags
-from hangwatch.config.flags import DRY_RUN, option_flags, runtime_dir_flag
-from hangwatch.config.settings import Settings, from_invocation, load_settings
+from hangwatch.config.agent_file import DRY_RUN, Exemption, agent_file, read_exemptions
+from hangwatch.config.flags import option_flags, runtime_dir_flag
+from hangwatch.config.options import from_invocation, options_of, with_values
+from hangwatch.config.selector import Scope, Selector
+from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
@@ -27,8 +31,8 @@ from hangwatch.orphans.finder import Finder
 from hangwatch.orphans.model import Node, Resident, Roster
 from hangwatch.orphans.proof import Orphan
 from hangwatch.orphans.reaper import Batch, reap
-from hangwatch.orphans.rules import Exemption, agent_file, is_spared, read_exemptions, spared_since
-from hangwatch.orphans.scope import SCOPE_OPTIONS, Selector, is_ours_to_watch, scope_from
+from hangwatch.orphans.rules import is_spared, spared_since
+from hangwatch.orphans.scope import is_ours_to_watch, matches
 from hangwatch.report.safety import inert
 from hangwatch.text import shorten
 from hangwatch.watch.reporter import Reporter
@@ -37,7 +41,14 @@ SOME_SURVIVED = 1
 _SECOND_LOOK_SECONDS = 0.3
 _READ_SECONDS = 6.0
 _PARALLEL_JOBS = 8
-_OWN_OPTIONS = {"dry_run": DRY_RUN, **SCOPE_OPTIONS}
+
+
+class ReapOptions(msgspec.Struct, frozen=True, kw_only=True):
+    dry_run: Annotated[bool, DRY_RUN] = False
+    scope: Scope = Selector()
+
+
+_OWN_OPTIONS = options_of(ReapOptions)
 
 
 def _ask_agent(runtime_dir: str | None) -> control.Recollection:
@@ -61,7 +72,7 @@ def _find(
     roster, exemptions = known.roster, (*known.exemptions, Exemption(keep=settings.keep))
 
     def in_scope(process: Resident) -> bool:
-        return is_ours_to_watch(process) and scope.matches(process)
+        return is_ours_to_watch(process) and matches(scope, process)
 
     def look() -> list[Orphan]:
         census.refresh(thorough=True)
@@ -71,7 +82,7 @@ def _find(
     def node() -> Node:
         return Node(census.residents, roster, os.getpid())
 
-    roster.jobs = {key: job for key, job in roster.jobs.items() if scope.matches(job.root)}
+    roster.jobs = {key: job for key, job in roster.jobs.items() if matches(scope, job.root)}
     # /proc is no snapshot, so a process counts only if it is an orphan in two looks.
     if not (first := {orphan.process.identity for orphan in look()}):
         return []
@@ -110,8 +121,8 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
 
     Root ends everybody's, and any other user their own.
     """
-    own = from_invocation(flags, _OWN_OPTIONS)
-    scope, dry_run = scope_from(own), bool(own.get("dry_run"))
+    own = with_values(ReapOptions(), from_invocation(flags, _OWN_OPTIONS))
+    scope, dry_run = own.scope, own.dry_run
     settings = msgspec.structs.replace(
         load_settings(flags, Settings(incident_dir=UNNAMED)), hub=None
     )

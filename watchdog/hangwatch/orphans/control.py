@@ -12,12 +12,12 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from hangwatch.config.agent_file import Exemption
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import CiJob, Job, Record, Role
 from hangwatch.incident.reading import MAX_BYTES, decode_keeping_unknown
 from hangwatch.linux import procfs
 from hangwatch.orphans.model import Roster
-from hangwatch.orphans.rules import Exemption
 
 SYSTEM_RUNTIME_DIR = Path("/run/hangwatch")
 TIMEOUT_SECONDS = 10.0

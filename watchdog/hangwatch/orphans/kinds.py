@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from hangwatch.config.settings import OPTIONS, flag_name
+from hangwatch.config.options import flag_name
+from hangwatch.config.settings import OPTIONS
 from hangwatch.judge.job.ranks import LAUNCHER_COMMAND, TRACKER_COMMAND
 from hangwatch.judge.job.view import PYTEST_COMMAND, WORKER_COMMAND
 from hangwatch.orphans.model import Kind, Resident
