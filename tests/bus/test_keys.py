@@ -91,6 +91,12 @@ def test_a_key_file_saved_on_windows_reads_the_same(encoding, keys):
     assert server_keys(keys) == before
 
 
+def test_a_newline_appended_to_a_utf_16_key_file_does_no_harm(keys):
+    before, path = server_keys(keys), keys / "server.key_secret"
+    path.write_bytes(path.read_text().encode("utf-16") + b"\n")
+    assert server_keys(keys) == before
+
+
 def test_allowed_clients_are_served(keys, publish_on, subscribe, plain):
     (keys / "allowed" / "damaged.key").write_text("junk")
     os.mkfifo(keys / "allowed" / "pipe.key")

@@ -20,6 +20,7 @@ from typing import NamedTuple
 import zmq
 
 from hangwatch import trust
+from hangwatch.decoding import decode_leniently
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.store import write_atomically
 
@@ -50,8 +51,7 @@ def _read_key(path: Path, field: str) -> bytes:
         owners = status.st_uid, path.parent.stat().st_uid
     except OSError as error:
         raise HangwatchError(f"cannot read the key {path}: {error.strerror}") from None
-    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    text = "".join(decode_leniently([data]))
     pattern = rf"""\s*{field}\s*=\s*["']([-0-9a-zA-Z.:+=^!/*?&<>()\[\]{{}}@%$#]{{40}})["']"""
     match = next(filter(None, (re.match(pattern, line) for line in text.splitlines())), None)
     if match is None or not _is_key(key := match[1].encode()):

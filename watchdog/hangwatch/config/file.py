@@ -1,6 +1,5 @@
 """Reads a TOML file, and says whether another user could have written it."""
 
-import codecs
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hangwatch import trust
+from hangwatch.decoding import decode_config
 from hangwatch.errors import HangwatchError
 from hangwatch.text import shorten
 
@@ -19,16 +19,23 @@ class ConfigFile(NamedTuple):
     change it: its own, or else its folder's."""
 
     path: Path
-    text: str
+    data: bytes
     owner: int
     distrust: str | None
+
+    @property
+    def text(self) -> str:
+        return decode_config(self.data).replace("\r\n", "\n").replace("\r", "\n")
+
+    def mentions(self, word: str) -> bool:
+        """The bytes are searched first, without UTF-16's NULs, so most files need no decoding."""
+        return word.encode() in self.data.replace(b"\0", b"") and word in self.text
 
     def parse(self) -> dict[str, Any]:
         return _parse_toml(self.text, self.path)
 
 
 def read_config(path: Path) -> ConfigFile:
-    """As editors save it: with or without a BOM, UTF-8 or UTF-16."""
     try:
         with trust.open_to_read(path) as file:
             status, data = os.fstat(file.fileno()), file.read(MAX_FILE_BYTES + 1) or b""
@@ -37,15 +44,9 @@ def read_config(path: Path) -> ConfigFile:
         raise HangwatchError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise HangwatchError(f"{path} is larger than the limit of 1 MiB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if trust.is_stranger(folder_owner) and not trust.is_stranger(status.st_uid):
-        return ConfigFile(path, text, folder_owner, f"its folder belongs to uid {folder_owner}")
-    return ConfigFile(path, text, status.st_uid, trust.distrust(status))
+        return ConfigFile(path, data, folder_owner, f"its folder belongs to uid {folder_owner}")
+    return ConfigFile(path, data, status.st_uid, trust.distrust(status))
 
 
 def _parse_toml(text: str, path: Path) -> dict[str, Any]:

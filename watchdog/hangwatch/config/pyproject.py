@@ -45,7 +45,7 @@ def from_pyproject(
             _warn_of_distrust(path, "what is", f"{reason} ({error})")
             continue
         # A broken file that never mentions us is the job's own business.
-        if "hangwatch" not in file.text:
+        if not file.mentions("hangwatch"):
             continue
         if file.distrust and not (runs_the_checkout and file.owner == start.stat().st_uid):
             _warn_of_distrust(path, "what is", file.distrust)

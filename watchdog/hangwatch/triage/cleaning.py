@@ -1,10 +1,10 @@
 """From a log's bytes, however it was saved, to overlapping windows of clean text."""
 
-import codecs
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from hangwatch.decoding import decode_leniently
 
 # How far a reader may look back from, or ahead of, a position that a window owns.
 CONTEXT = 4096
@@ -30,7 +30,7 @@ class Window(NamedTuple):
 
 def windows(chunks: Iterable[bytes]) -> Iterator[Window]:
     text, start, offset = "", 0, 0
-    for piece in _without_colours(_whole_words(_decoded(chunks))):
+    for piece in _without_colours(_whole_words(decode_leniently(chunks))):
         text += piece
         if (end := len(text) - LONGEST_TRACEBACK) > start:
             yield Window(text, start, end, offset)
@@ -38,26 +38,6 @@ def windows(chunks: Iterable[bytes]) -> Iterator[Window]:
             start = min(end, CONTEXT)
             text = text[end - start :]
     yield Window(text, start, len(text), offset)
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        # Two stray bytes before ordinary text are no byte order mark.
-        return "utf-16" if b"\0" in head else "utf-8"
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
-
-
-def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
-    rest = iter(chunks)
-    first = next(rest, b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first[:1024]))("ignore")
-    for chunk in itertools.chain([first], rest):
-        yield decoder.decode(chunk).replace("\0", "").replace("\ufeff", "")
 
 
 def _whole_words(pieces: Iterable[str]) -> Iterator[str]:
