@@ -35,9 +35,9 @@ _UNCONFIRMED = 4
 
 @dataclass(eq=False)
 class Slot:
-    """A watcher's part, and what the hub has said of it.
+    """One watcher's part of a multi-node job, and the hub's latest answer about it.
 
-    `heir` is given the finding for a part whose watcher has finished.
+    If the watcher has finished, `heir` is called in its place when a finding arrives.
     """
 
     part: Part
@@ -51,7 +51,7 @@ class Slot:
 
     @property
     def ruling(self) -> Ruling | None:
-        """None while the hub is down."""
+        """The hub's latest ruling, or None if it is out of date or the part was withdrawn."""
         is_fresh = time.monotonic() - self.ruled_at < ANSWER_SECONDS
         return self.last_ruling if is_fresh and not self.is_withdrawn else None
 
@@ -113,7 +113,7 @@ class HubLink:
         self._wake()
 
     def close(self) -> None:
-        """Last words get a moment if the hub is answering, and otherwise stay in the outbox."""
+        """Wait briefly for pending incidents to be delivered. The rest stay in the outbox."""
         connected_by = self._started_at + _CONNECT_SECONDS
         self._close_by = time.monotonic() + _CLOSE_SECONDS if self.is_answered else connected_by
         self._wake(report=True)
@@ -166,7 +166,10 @@ class HubLink:
         return (is_said and not self._outbox) or time.monotonic() >= self._close_by
 
     def _mind_connection(self) -> None:
-        """After a partition, TCP may take minutes to try an old connection again."""
+        """Reconnect after a long silence, and warn once that the hub is down.
+
+        After a network partition, TCP may take minutes to try an old connection again.
+        """
         now = time.monotonic()
         if now - max(self._answered_at, self._connected_at) > RECONNECT_SECONDS:
             self._socket.close()
@@ -190,7 +193,7 @@ class HubLink:
         return bool(self._socket.poll(0, zmq.POLLOUT))
 
     def _report(self) -> bool:
-        """False if one is due, and the socket takes none."""
+        """Send a report if one is due. False if the socket could not take it."""
         if (now := time.monotonic()) < self._report_at:
             return True
         if not self._can_send():
@@ -223,7 +226,7 @@ class HubLink:
         )
 
     def _deliver(self) -> bool:
-        """A few at a time. False if one is due, and the socket takes none."""
+        """Send the oldest few unconfirmed incidents. False if the socket is not ready for one."""
         now, oldest = time.monotonic(), self._outbox.oldest(_UNCONFIRMED)
         self._delivered_at = {key: at for key, at in self._delivered_at.items() if key in oldest}
         for key in oldest:
@@ -263,7 +266,7 @@ class HubLink:
                     self.dropped += 1
 
     def _take_answer(self, answer: Answer) -> None:
-        """The findings that it names have come just before it."""
+        """Give each slot its ruling. The hub sends the findings just before their answer."""
         self._answered_at = self._sent_at[answer.serial]
         rulings = {ruling.part: ruling for ruling in answer.rulings}
         findings, self._findings = self._findings, {}

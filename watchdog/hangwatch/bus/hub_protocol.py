@@ -26,8 +26,9 @@ class Report(Plain, frozen=True, kw_only=True, tag="report.1"):
 
 
 class Delivery(Plain, frozen=True, kw_only=True, tag="delivery.1"):
-    """A brief one has only what its node did about an incident that came from the hub.
+    """An incident that a node sends to the hub.
 
+    One that came from the hub goes back brief, with only what this node did about it.
     `exact` is filled only on the wire: see `hangwatch.cluster.stand_ins`.
     """
 
@@ -45,14 +46,14 @@ class Delivery(Plain, frozen=True, kw_only=True, tag="delivery.1"):
 
 
 class Answer(Plain, frozen=True, kw_only=True, tag="answer.1"):
-    """To the report with this `serial`."""
+    """The hub's reply to the report with this `serial`."""
 
     serial: int
     rulings: tuple[Ruling, ...] = ()
 
 
 class Notice(Plain, frozen=True, kw_only=True, tag="notice.1"):
-    """The same bytes for every node of a group. `exact` is as in a delivery."""
+    """A finding, sent as the same bytes to every node of a group. `exact` is as in `Delivery`."""
 
     finding: Finding
     exact: dict[Name, Name] | None = None

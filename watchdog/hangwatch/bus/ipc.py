@@ -40,7 +40,7 @@ class OwnedSocket:
             raise
 
     def unlink(self) -> None:
-        """Call while still listening: after that, the path may be a successor's."""
+        """Call this while still listening. Afterwards, another program may have bound the path."""
         with contextlib.suppress(OSError):
             if os.path.samestat(os.lstat(self._path), self._file):
                 self._path.unlink()

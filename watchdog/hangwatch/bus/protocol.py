@@ -23,7 +23,10 @@ Position = Annotated[int, msgspec.Meta(ge=0, lt=10**18)]
 
 
 class Request(NamedTuple):
-    """`reader` has all that `publisher` numbered up to `after`. `serial` makes each one new."""
+    """Asks for the incidents that `publisher` numbered above `after`.
+
+    `serial` makes each request differ from the one before.
+    """
 
     reader: str
     publisher: str

@@ -32,7 +32,7 @@ _PER_TURN = 256
 
 @dataclass
 class _Reader:
-    """It gets one batch for each request, so nothing piles up for one that has stopped."""
+    """A reliable subscriber. It gets one batch for each request, so nothing piles up for it."""
 
     request: Request
     received: int

@@ -170,7 +170,10 @@ class Subscriber:
             self._on_notice(notice)
 
     def _take_plain(self, has_message: bool) -> None:
-        """The first are held back a moment: a publisher that answers gives them in order."""
+        """Accept messages on the plain topics.
+
+        The first are held back a moment, in case the reliable stream delivers them in order.
+        """
         if has_message:
             self._overheard.append(self._plain.recv_multipart()[-1])
             self._plain_from = min(self._plain_from, time.monotonic() + protocol.LIVENESS_SECONDS)
@@ -179,7 +182,7 @@ class Subscriber:
                 self._on_notice(notice)
 
     def _accept(self, data: bytes, publisher: str, sequence: int) -> list[str]:
-        """The notice to give, if it is no incident."""
+        """Queue the incident in `data`. If it cannot be read, return a notice that says so."""
         try:
             self._pending.append(Delivery(decode_incident(data), data, publisher, sequence))
         except HangwatchError as error:
@@ -206,7 +209,10 @@ class Subscriber:
         self._has_failed_handshake = True
 
     def _start_over(self) -> None:
-        """libzmq gives up for good after some failures, and cannot see a peer that lost power."""
+        """Reconnect with a new socket.
+
+        libzmq gives up for good after some failures, and cannot see a peer that lost power.
+        """
         self._check_permission()
         silence = f"no answer from {self._dialer.address}"
         if self._has_failed_handshake:
@@ -223,7 +229,7 @@ class Subscriber:
             self._on_notice(f"{silence}; still trying")
 
     def _check_permission(self) -> None:
-        """libzmq would retry in silence."""
+        """Raise if we may not connect to an ipc socket, which libzmq would retry silently."""
         address = self._dialer.address
         if not isinstance(address, Ipc):
             return

@@ -10,7 +10,7 @@ _WITHHELD = "cut: another user's ranks are in this group, and only the hub's cop
 
 
 def file_mode(incident: Incident) -> int:
-    """What concerns another user is for our own eyes. Root's job answers for what it started."""
+    """Private if the job, or a process outside it that the incident shows, is another user's."""
     others = {process.uid for process in incident.processes if process.outside}
     others.add(incident.job.uid if incident.job else None)
     is_ours = others <= {None, os.geteuid()}
@@ -18,9 +18,11 @@ def file_mode(incident: Incident) -> int:
 
 
 def for_its_user(incident: Incident) -> Incident:
-    """Anybody can start a rank that claims another user's rendezvous, and a hub then joins them.
+    """The incident without other users' processes, if a hub joined those into it.
 
-    Whoever holds the hub's keys themselves can read all of that anyway.
+    Anybody can start a rank that claims another user's rendezvous, and must not learn about that
+    user's job this way. Nothing is withheld from root or from our own user, who hold the hub's
+    keys.
     """
     user = incident.job.uid if incident.job else None
     users = {process.uid for process in incident.processes}

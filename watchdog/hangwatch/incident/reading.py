@@ -60,7 +60,7 @@ def decode_incident(data: bytes) -> Incident:
 
 @functools.cache
 def _layout(shape: Any) -> inspect.Type:
-    """Working it out takes far longer than reading an incident."""
+    """Cached, because inspecting a type takes far longer than reading an incident."""
     return inspect.type_info(shape)
 
 
@@ -90,7 +90,7 @@ def _parse(data: bytes) -> object:
 
 
 def _number(text: str) -> float:
-    """Some tools write every number with a point."""
+    """Read `3.0` as an integer, since some tools write every number with a point."""
     number = float(text)
     return int(number) if number.is_integer() else number
 

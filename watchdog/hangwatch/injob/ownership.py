@@ -38,7 +38,7 @@ class Ownership:
             self._open, self._read, self._close = os.open, os.read, os.close
 
     def _last_pid(self) -> int:
-        """It orders the processes that start within one tick of the clock. 0 if it is unknown."""
+        """The newest pid, or 0 if unknown. It orders processes that start in one clock tick."""
         try:
             fd = self._open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
             try:

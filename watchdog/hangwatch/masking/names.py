@@ -65,7 +65,7 @@ def _is_secret(name: str, may_be_qualified: bool) -> bool:
 
 
 def _is_count(name: str, value: str) -> bool:
-    """As in --max-tokens 5."""
+    """Whether the name only looks secret and the value is a count, as in `--max-tokens 5`."""
     return name.lower().endswith(("tokens", "keys")) and value.isdecimal()
 
 
@@ -99,7 +99,7 @@ def named_secrets(text: str) -> Iterator[Span]:
 
 
 def named_secrets_in_parameters(text: str) -> Iterator[Span]:
-    """Of a test's id, where `key=a` and `key=b` must stay two tests."""
+    """Secrets in a test's id. Only sure names count, so `key=a` and `key=b` stay two tests."""
     return (found.span("value") for name, found in _named_values(text) if SURE_NAME.search(name))
 
 

@@ -71,7 +71,7 @@ class Secrets:
                 self._learn(unquote(found[1]))
 
     def learn_arguments(self, arguments: Sequence[str]) -> None:
-        """The program may print what it was given."""
+        """Learn the secrets in a command line, since the program may print them."""
         for position, secret in secret_arguments(arguments):
             name = arguments[position].removesuffix(secret)
             # As in `--no-auth train.py` or `--dataset-key wikitext`.

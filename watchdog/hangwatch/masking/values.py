@@ -21,7 +21,7 @@ _CUT = re.compile("…")
 
 
 def _is_place(value: str) -> bool:
-    """One random key in 64 starts with a slash too."""
+    """Whether the value is a path or a URL. A random key may start with a slash too."""
     is_random = "." not in value and sum(map(str.isupper, value)) > len(value) / 5
     return _PLACE.fullmatch(value) is not None and not is_random
 

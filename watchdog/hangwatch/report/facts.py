@@ -55,7 +55,7 @@ def rank_of(process: Process) -> int | None:
 
 
 def _noun(process: Process) -> str:
-    """`helper` is the role of anything that has no other, the job's own first process too."""
+    """What to call a process. Not `helper`, the role of anything that has no other."""
     return "process" if process.role in ("helper", "") else process.role
 
 
@@ -160,7 +160,10 @@ class Facts:
         return " ".join(filter(None, parts)).rstrip(",")
 
     def is_onlooker(self, group: Group) -> bool:
-        """Where ranks are stuck, the stacks of the launchers and workers above them say little."""
+        """Whether the group is neither a rank nor a culprit, in an incident that has ranks.
+
+        The stacks of such launchers and workers say little.
+        """
         return self._has_ranks and rank_of(group.shown) is None and not self.is_culprit(group.shown)
 
     def threads(self, process: Process, *, everything: bool) -> list[tuple[str, Thread]]:

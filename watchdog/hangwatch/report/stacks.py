@@ -54,7 +54,7 @@ def main_thread(process: Process) -> Thread | None:
 
 
 def python_frames(thread: Thread | None) -> tuple[Frame, ...]:
-    """What alike threads share: only some of them get a native stack."""
+    """The frames to compare threads by, since only some threads get a native stack."""
     return tuple(frame for frame in thread.frames if not frame.native) if thread else ()
 
 

@@ -1,7 +1,7 @@
-"""LoggedError the errors in a log.
+"""Finds the errors in a log.
 
-Nothing here counts on where a line starts: any prefix may come before a message, and the line
-ends may be gone. Every pattern looks at a bounded stretch around a literal, so time is linear.
+Nothing here counts on where a line starts: any prefix may come before a message, and the line ends
+may be gone. Every pattern looks at a bounded stretch around a literal, so time is linear.
 """
 
 import functools
@@ -132,7 +132,7 @@ def _indented_lines(margin: int) -> re.Pattern[str]:
 
 
 def _pytest_exception(text: str, match: re.Match[str]) -> _Statement | None:
-    """The same, on the first of the lines that pytest marks with an E."""
+    """An exception with an unusual name, on the first line that pytest marks with an E."""
     previous = text[max(match.start() - _LOOK_BACK, 0) : match.start()].rpartition("\n")[0]
     if "E   " in previous.rpartition("\n")[2] or text[match.start() - 1 : match.start()].isalnum():
         return None
@@ -229,7 +229,7 @@ _ANCHOR_CHARACTERS = {character for anchor, _, _ in _READERS for character in an
 
 
 def _skeleton(text: str) -> bytes:
-    """Without the commonest characters: a fraction as long, and enough to rule most anchors out."""
+    """The text without its commonest characters: much shorter, yet it rules most anchors out."""
     return text.encode("ascii", "ignore").translate(None, b'etaoinsrlcdh 0123456789/._^-=",\n')
 
 
@@ -311,7 +311,10 @@ def _error(text: str, statement: _Statement, end: int, shift: int) -> Error | No
 
 @functools.lru_cache(maxsize=1024)
 def _lead(line: str) -> tuple[int | None, bool] | None:
-    """From the text before an error: its rank, and whether it is an echo. None if it is quoted."""
+    """An error's rank, and whether it repeats an earlier one, from the text before it.
+
+    None if the error is only quoted, in a warning or a test's id.
+    """
     if _is_warning(line) or _is_in_test_id(line):
         return None
     rank = _RANK.search(line)

@@ -1,4 +1,4 @@
-"""A dead process's last words."""
+"""The last error that a dead process printed."""
 
 from hangwatch.triage.catalogue import Tier
 from hangwatch.triage.cleaning import windows

@@ -171,7 +171,10 @@ class PytestRuns:
                 return
 
     def _go_on(self) -> None:
-        """A test may print `check PASSED` itself. Such a word ends it only if pytest goes on."""
+        """pytest has moved on, so the last outcome word was its own, and that test has ended.
+
+        The word alone proves nothing, since a test may print `check PASSED` itself.
+        """
         self._open.pop(self._maybe_ended or "", None)
         self._maybe_ended = self._awaiting_outcome = None
 
@@ -230,7 +233,7 @@ def _path(word: str, follows_number: bool) -> tuple[str | None, bool]:
 
 @functools.lru_cache(maxsize=1024)
 def _said_of_test(lead: str) -> Literal["worker's outcome", "outcome", "mention"] | None:
-    """What the words before a node id make of it."""
+    """Whether the words before a test's id give its outcome, or only mention it."""
     if ended := _ENDED.search(lead):
         return "worker's outcome" if ended[1] else "outcome"
     return "mention" if _MENTION.search(lead) else None
