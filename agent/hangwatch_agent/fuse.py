@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Iterable
 
+from hangwatch.judge.decision import Decision, Reason, spare
+
 WINDOW_SECONDS = 60.0
 
 
@@ -23,9 +25,9 @@ class Fuse:
                 self.spent += ((now, count),)
             return fits
 
-    def admit(self, count: int) -> str | None:
+    def admit(self, count: int) -> Decision | None:
         """As `take`, but returns the objection, if there is one."""
-        return None if self.take(count) else self.refusal
+        return None if self.take(count) else spare(Reason.FUSE, self.limit)
 
     @property
     def refusal(self) -> str:

@@ -17,8 +17,6 @@ REMEMBERED_INCIDENTS = 10_000
 MAX_NEWER_CAUSES = 32
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]:|([\w.-]*):)?(\d{1,5})", re.ASCII)
 _LOOP_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
-# What a process has in `unreadable` when no dump was tried.
-_NOT_TRIED = (None, "it has exited", "not a Python process", "it was not read")
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -120,7 +118,7 @@ class Metrics:
                 exporter.orphans.inc(count_new({("ended", action.pid) for action in ended}))
             elif incident.kind == "stall" and incident.cause:
                 exporter.stalls.labels(exporter.label_for(incident.cause)).inc(count_new({"stall"}))
-            unread = (p for p in incident.processes if p.unreadable not in _NOT_TRIED)
+            unread = (p for p in incident.processes if p.dump_failed)
             exporter.dump_failures.inc(
                 count_new({("unread", p.host or incident.host, p.pid) for p in unread})
             )

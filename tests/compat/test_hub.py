@@ -14,8 +14,9 @@ from hangwatch.bus import hub_protocol as protocol
 from hangwatch.cluster import convert, stand_ins
 from hangwatch.incident import model
 from hangwatch.incident.reading import choices_in
-from hangwatch.judge import catalogue
-from hangwatch.judge.waits.classify import Wait
+from hangwatch.judge.waits.model import Form, Wait
+from hangwatch.libraries.matching import native_rules, python_rules
+from hangwatch.libraries.rules import Kind
 from hangwatch_agent.hub.judging import GroupJudge
 from hangwatch_agent.hub.storing import IncidentStore
 from tests.compat.released import (
@@ -30,7 +31,7 @@ from tests.support import HANGWATCH, PATIENCE
 
 CONVERSATION = msgspec.msgpack.decode((DATA / "hub/conversation.msgpack").read_bytes())
 ALLOWED = enums_in(load("shapes/report.schema.json")) | enums_in(load("shapes/notice.schema.json"))
-ROWS = {row.name: row for row in (*catalogue.NATIVE_ROWS, *catalogue.PYTHON_ROWS)}
+RULES = {rule.name: rule for rule in (*native_rules(), *python_rules())}
 
 
 def read(data):
@@ -57,7 +58,7 @@ def test_a_released_nodes_waits_and_logs_pass_through_the_judges_types_unchanged
     waits = {rank.wait for each in evidence for rank in each.ranks if rank.wait}
     logs = {log for each in evidence for log in each.logs if log}
     kinds = {convert.wait_from_wire(wait).kind for wait in waits}
-    assert kinds >= {catalogue.Kind.COLLECTIVE, catalogue.Kind.EVENT} and logs
+    assert kinds >= {Kind.COLLECTIVE, Kind.EVENT} and logs
     assert {convert.wait_to_wire(convert.wait_from_wire(wait)) for wait in waits} == waits
     assert {convert.log_to_wire(convert.log_from_wire(log)) for log in logs} == logs
 
@@ -110,9 +111,9 @@ def test_a_released_hub_reads_all_that_our_node_says(sandbox, new_socket):
     assert_readable("incident", *sandbox.incidents())
 
 
-@pytest.mark.parametrize("kind", catalogue.Kind)
+@pytest.mark.parametrize("kind", Kind)
 def test_every_wait_kind_is_sent_as_a_released_one(kind):
-    assert convert.wait_to_wire(Wait(kind, "a wait")).kind in ALLOWED["Kind"]
+    assert convert.wait_to_wire(Wait(kind)).kind in ALLOWED["Kind"]
 
 
 def test_every_released_wait_kind_is_understood():
@@ -158,11 +159,12 @@ def test_an_incident_full_of_newer_values_reaches_a_released_hub_and_node():
 
 def test_every_released_row_is_sent_under_its_name_and_kind():
     sent = {}
-    for row in ROWS.values():
-        wait = convert.wait_to_wire(Wait(row.kind, row.what, row=row.name))
+    for rule in RULES.values():
+        wait = convert.wait_to_wire(Wait(rule.kind, calls=(rule.what,), rule=rule))
         sent[wait.row] = wait
-    assert convert.ROWS.keys() - ROWS.keys() == {"ptrace"}
-    assert set(convert.ROWS.values()) == {*load("hub/rows.json"), "ptrace"}
+    assert convert.ROWS.keys() <= RULES.keys()
+    assert set(convert.ROWS.values()) == {*load("hub/rows.json")}
+    assert convert.wait_to_wire(Wait(Kind.DEBUGGER, Form.TRACED)).row == "ptrace"
     for name, (kind, what) in load("hub/rows.json").items():
         assert sent[name].kind == kind, name
         # A hub takes ranks whose operations are worded differently for a mismatch.

@@ -4,23 +4,22 @@ import pytest
 from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
-from hangwatch.cluster.convert import log_to_wire, wait_to_wire
-from hangwatch.cluster.wire import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch
+from hangwatch.cluster.convert import KINDS, log_to_wire
+from hangwatch.cluster.wire import Evidence, Obstacle, Part, RankState, Rendezvous, Sketch, Wait
 from hangwatch.incident.model import Culprit, Frame, Process, Thread
-from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits.classify import Wait
+from hangwatch.libraries.rules import Kind
 from hangwatch_agent.hub.judging import GroupJudge
 
 TIMEOUT = 20.0
 
 
 def waits(operation="all_reduce", kind=Kind.COLLECTIVE, **fields):
-    wait = wait_to_wire(Wait(kind, operation, operation=operation, **fields))
+    wait = Wait(kind=KINDS[kind], what=operation, operation=operation, **fields)
     return RankState(rank=0, wait=wait, site=((f"{operation}.py", 1),))
 
 
 def blocked(**obstacle):
-    wait = wait_to_wire(Wait(Kind.LOCK, "a lock"))
+    wait = Wait(kind="lock", what="a lock")
     return RankState(rank=0, wait=wait, obstacle=Obstacle(**obstacle))
 
 

@@ -17,8 +17,8 @@ from hangwatch.cluster.wire import Deadline, Finding, FleetIncident, Ruling
 from hangwatch.config.settings import Settings
 from hangwatch.incident import store
 from hangwatch.incident.model import Action, Process, Span
-from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits.classify import Wait
+from hangwatch.judge.waits.model import Wait
+from hangwatch.libraries.rules import Kind
 from hangwatch.watch.reporter import Reporter
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.hub.storing import IncidentStore
@@ -182,8 +182,8 @@ def test_a_report_with_a_newer_role_is_judged():
     ],
 )
 def test_a_node_ends_nothing_on_a_finding_that_it_does_not_know(fields, state, is_ended, on_stall):
-    graph = SimpleNamespace(nodes={1: SimpleNamespace(wait=Wait(Kind.COLLECTIVE, "barrier"))})
-    own = SimpleNamespace(graph=graph, overdue=None, is_early=False, stall_timeout=20)
+    graph = SimpleNamespace(nodes={1: SimpleNamespace(wait=Wait(Kind.COLLECTIVE))})
+    own = SimpleNamespace(graph=graph, is_enforced=False, is_early=False, stall_timeout=20)
     ruling = Ruling(part="p", state=state, quiet=30)
     answer = protocol.from_hub([as_it_is(protocol.Answer(serial=1, rulings=(ruling,)))])
     finding = Finding(token="t", incident=from_elsewhere(**fields, **JOINED))

@@ -176,7 +176,7 @@ def test_a_process_that_outlives_its_job_still_stores_the_incident(sandbox, clea
     job = start_rank(sandbox, 1, port, "input()")
     lineage, origin = Lineage(procfs.stat(job.pid), ProcessTable()), read_origin(job.pid)
     with contextlib.closing(open_watcher(lineage, origin, settings, reporter, None)) as watcher:
-        wait_for(lambda: watcher.step() and watcher.assessment.scene.groups, "the rank")
+        wait_for(lambda: watcher.step() and watcher.assessment.view.groups, "the rank")
         blocked = "import threading; open('began', 'w').write('1'); threading.Event().wait()"
         run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "4", "--")
         start_rank(sandbox, 0, port, blocked, *run)

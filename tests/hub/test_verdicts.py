@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.cluster.wire import Deadline, Opened
-from hangwatch.judge.catalogue import Kind
+from hangwatch.libraries.rules import Kind
 from hangwatch.observe.inside_model import Collective, GroupRecord
 from hangwatch_agent.hub.judging import EVIDENCE_SECONDS, WARM_UP_SECONDS
 from tests.hub.parts import TIMEOUT, FakeFleet, blocked, died, waits

@@ -13,7 +13,7 @@ from tests.judge.replay import first_verdict, load, replace
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 HUNG = [name for name in all_names() if name.startswith("hung/")]
 _IDS = {
-    "pid", "ppid", "parent", "root", "inner_pid", "tid", "inner_tid", "child", "joins", "feeders",
+    "pid", "ppid", "parent", "root", "inner_pid", "tid", "inner_tid", "child", "joins",
     "readers", "writers", "lockers", "stacks", "native", "traces", "survey", "job_ancestors",
     "absent_peers", "outside_ranks",
 }  # fmt: skip

@@ -5,8 +5,11 @@ import itertools
 import pytest
 
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
+from hangwatch.explain.decisions import decision_text
 from hangwatch.incident.model import Gpu
+from hangwatch.judge.decision import Reason
 from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
+from hangwatch.judge.policy import confidence, decide
 from hangwatch.linux.model import Blocked
 from hangwatch.observe.model import Look, Probe, Request, Snapshot, Trace
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
@@ -32,7 +35,7 @@ def test_a_healthy_job_is_left_alone(name):
 def test_a_certain_hang_is_ended_before_the_timeout(name):
     verdict = verdict_of(f"hung/{name}")
     assert verdict.quiet < 20 < verdict.stall_timeout
-    assert (verdict.confidence, verdict.decide("auto").end) == ("certain", True)
+    assert (confidence(verdict), decide(verdict, "auto").end) == ("certain", True)
 
 
 def test_a_wait_with_its_own_deadline_inside_the_timeout_is_left_to_it():
@@ -42,7 +45,7 @@ def test_a_wait_with_its_own_deadline_inside_the_timeout_is_left_to_it():
 def test_an_alarm_may_end_a_cycle_so_it_is_reported_early_but_not_ended():
     verdict = verdict_of("hung/flock_cycle_is_certain", lambda p: replace(p, catches_alarm=True))
     assert verdict.is_early
-    assert not verdict.decide("kill").end
+    assert not decide(verdict, "kill").end
 
 
 def test_a_dead_rank_comes_with_its_status_and_last_error():
@@ -104,7 +107,7 @@ def test_a_group_that_spans_machines_is_never_ended(variables):
         )
 
     verdict = verdict_of("hung/rendezvous_rank_never_started", on_a_cluster)
-    assert (verdict.culprits, verdict.decide("kill").end) == ([], False)
+    assert (verdict.culprits, decide(verdict, "kill").end) == ([], False)
     assert "another machine" in as_json(verdict)["summary"]
 
 
@@ -151,7 +154,7 @@ def test_an_uninterruptible_wait_may_clear_by_itself():
 
     verdict = verdict_of("hung/prompt_nobody_answers", in_the_kernel)
     assert "uninterruptible" in as_json(verdict)["summary"]
-    assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
+    assert (decide(verdict, "auto").end, decide(verdict, "kill").end) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -275,16 +278,16 @@ def test_kernels_are_work_unless_the_ranks_wait_for_each_other():
 
 def test_beats_that_stop_while_it_works_are_reported_and_never_ended():
     verdict = verdict_of("hung/heartbeat_stops", heartbeat_timeout=None)
-    assert (verdict.cause, verdict.decide("kill").end) == ("heartbeat-missed", False)
+    assert (verdict.cause, decide(verdict, "kill").end) == ("heartbeat-missed", False)
     assert "after step 10" in as_json(verdict)["summary"]
 
 
 @pytest.mark.parametrize("gap", ["counters", "threads", "descriptors"])
 def test_auto_ends_nothing_that_could_not_be_followed(gap):
-    assert verdict_of("hung/polls_for_ever").decide("auto").end
+    assert decide(verdict_of("hung/polls_for_ever"), "auto").end
     verdict = verdict_of("hung/polls_for_ever", lambda p: replace(p, unseen=gap))
-    assert (verdict.decide("auto").end, verdict.decide("kill").end) == (False, True)
-    assert gap in verdict.decide("auto").reason
+    assert (decide(verdict, "auto").end, decide(verdict, "kill").end) == (False, True)
+    assert gap in decision_text(decide(verdict, "auto"))
 
 
 def test_auto_ends_no_wait_whose_descriptors_could_not_be_read():
@@ -292,12 +295,13 @@ def test_auto_ends_no_wait_whose_descriptors_could_not_be_read():
         blind = Blocked(call="poll", timeout_known=False, is_partial=True)
         return replace(process, threads=tuple(replace(t, blocked=blind) for t in process.threads))
 
-    assert "can be seen" in verdict_of("hung/thread_deadlock", partial).decide("auto").reason
+    decision = decide(verdict_of("hung/thread_deadlock", partial), "auto")
+    assert (decision.end, decision.reason) == (False, Reason.PARTLY_SEEN_WAIT)
 
 
 def test_auto_still_ends_the_benchmarks_waits_on_pipes_and_sockets():
     for name in ("full_pipe", "pipe_held_by_daemon", "test_plain_pytest_goes_on"):
-        assert verdict_of(f"hung/{name}").decide("auto").end
+        assert decide(verdict_of(f"hung/{name}"), "auto").end
 
 
 def test_auto_spares_a_launcher_in_one_long_pause_of_its_monitor():
@@ -307,4 +311,4 @@ def test_auto_spares_a_launcher_in_one_long_pause_of_its_monitor():
 
     view = verdict_of("hung/torchrun_rank_starved_of_data", pausing).graph.view
     [wait] = (view.wait(p) for p in view.history.live() if view.role(p) == "launcher")
-    assert (wait.row, wait.one_sleep) == ("torchrun", pytest.approx(600))
+    assert (wait.rule.name, wait.one_sleep) == ("torchrun", pytest.approx(600))

@@ -5,16 +5,12 @@ import glob
 import os
 import shutil
 import socket
-import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings, strategies
 
-from hangwatch.incident.model import Gpu
-from hangwatch.linux import gpu, jobfiles, procfs, sockets
-from hangwatch.linux.access import yama_obstacle
+from hangwatch.linux import procfs, sockets
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import ProcessSample
@@ -23,6 +19,7 @@ from hangwatch.observe.polling import parse_trace, trace_thread
 from hangwatch.observe.process import ProcessReader
 from hangwatch.observe.stacks import MAX_FRAMES, parse_dump, read_stack
 from hangwatch.observe.strays import find_strays
+from tests.processes import blocked_in, sample, start
 from tests.support import wait_for
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -35,27 +32,6 @@ def interpreters():
     for version in ("3.8", "3.10", "3.12", "3.13"):
         found += glob.glob(f"{pyenv}/versions/{version}.*/bin/python")[:1]
     return [python for python in found if python]
-
-
-def start(sandbox, source, python=sys.executable):
-    """The program says that it is ready by printing a line."""
-    process = sandbox.start(python, sandbox.write("job.py", source), stdout=subprocess.PIPE)
-    assert process.stdout.readline()
-    return process
-
-
-def sample(pid):
-    stat = procfs.stat(pid)
-    with contextlib.closing(ProcessReader(stat)) as reader:
-        return reader.sample(stat, stat.ppid, sockets.tcp_counters)
-
-
-def blocked_in(pid, call):
-    def main_thread():
-        blocked = sample(pid).threads[0].blocked
-        return blocked if blocked and blocked.call == call else None
-
-    return wait_for(main_thread, f"a {call}")
 
 
 @pytest.mark.parametrize("python", interpreters())
@@ -323,30 +299,6 @@ def test_a_fork_that_lost_its_parent_unseen_is_still_the_jobs(sandbox):
     assert lineage.members.keys() == {job.pid, int(sandbox.await_file("daemon"))}
 
 
-def test_a_jobs_fifo_is_never_opened(tmp_path):
-    os.mkfifo(tmp_path / "fifo")
-    assert jobfiles.read_file(os.getpid(), str(tmp_path / "fifo"), 100) is None
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="changing user takes root")
-def test_root_reads_no_more_than_the_jobs_user_could(sandbox):
-    sandbox.folder.chmod(0o755)
-    sandbox.write("public", "text")
-    sandbox.write("private", "text").chmod(0o600)
-    (sandbox.folder / "link").symlink_to("public")
-    job = start(sandbox, "import os\nos.setuid(65534)\nprint(flush=True)\ninput()")
-    read = {name: jobfiles.read_file(job.pid, name, 100) for name in ("public", "private", "link")}
-    assert read == {"public": b"text", "private": None, "link": None}
-
-
-@seeded
-@given(strategies.binary(max_size=15))
-def test_stat_parses_whatever_the_name(name):
-    real = procfs.read("/proc/self/stat").rpartition(b") ")[2]
-    stat = procfs.parse_stat(b"42 (" + name + b") " + real)
-    assert (stat.pid, stat.name, stat.ppid) == (42, procfs.decode(name), os.getppid())
-
-
 @seeded
 @given(strategies.binary(max_size=80))
 def test_rubbish_from_a_tool_or_proc_is_survived(data):
@@ -354,13 +306,6 @@ def test_rubbish_from_a_tool_or_proc_is_survived(data):
     assert procfs.parse_stat(data) is None
     assert parse_dump(process, data, native=False).threads == ()
     assert parse_trace(1, 1, data).probes == ()
-
-
-def test_yama_has_a_remedy():
-    assert "ptrace_scope=0" in yama_obstacle("1", is_privileged=False).remedy
-    assert "reboot" in yama_obstacle("3", is_privileged=True).remedy
-    assert yama_obstacle("1", is_privileged=True) is None
-    assert yama_obstacle("0", is_privileged=False) is None
 
 
 def test_ci_jobs_are_recognised():
@@ -371,38 +316,6 @@ def test_ci_jobs_are_recognised():
         "https://github.com/a/b/actions/runs/7",
     )
     assert (ci_job({"SLURM_JOB_ID": "9"}).system, ci_job({})) == ("slurm", None)
-
-
-def test_gpu_use_is_by_process_where_the_driver_tells(monkeypatch):
-    """Against a stand-in for the driver, with nvidia-ml-py's own function names and errors."""
-    pynvml = pytest.importorskip("pynvml")
-
-    def handle(index):
-        if index == 2:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
-        return index
-
-    def by_process(device, since):
-        if device == 1:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-        return [SimpleNamespace(pid=10, smUtil=80)]
-
-    users = [SimpleNamespace(pid=pid, usedGpuMemory=pid) for pid in (10, 11)]
-    monkeypatch.setattr(gpu, "_nvml", lambda: pynvml)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 3)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
-    monkeypatch.setattr(
-        pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda device: users[device:]
-    )
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", by_process)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=30))
-    assert gpu.gpus_by_pid() == {
-        10: (Gpu(device=0, memory_bytes=10, utilisation=80),),
-        11: (
-            Gpu(device=0, memory_bytes=11, utilisation=0),
-            Gpu(device=1, memory_bytes=11, utilisation=30),
-        ),
-    }
 
 
 def test_a_later_neighbour_in_the_same_folder_is_no_stray_but_a_tests_daemon_is(sandbox):

@@ -1,5 +1,6 @@
 """A job's text, made safe to show and bounded."""
 
+import signal
 from collections.abc import Iterable
 
 
@@ -25,3 +26,22 @@ def number_ranges(numbers: Iterable[int]) -> str:
     return ", ".join(
         f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
     )
+
+
+def some(words: Iterable[str], limit: int, separator: str = ", ") -> str:
+    """The first few distinct words, and how many more there are."""
+    distinct = list(dict.fromkeys(words))
+    more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
+    return separator.join(distinct[:limit]) + more
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    distinct = set(ranks)
+    return f"rank{'s' * (len(distinct) > 1)} {some(number_ranges(distinct).split(', '), 8)}"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -10,13 +10,21 @@ from msgspec.structs import replace
 
 from hangwatch.cluster.wire import Evidence, Finding, FleetIncident, Opened, Sketch
 from hangwatch.durations import format_duration
+from hangwatch.explain import joined
 from hangwatch.explain.advice import ADVICE
 from hangwatch.explain.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
-from hangwatch.incident.model import Confidence, Culprit, Process, Span, StackGroup, WaitEdge
-from hangwatch.report.facts import name_ranks
-from hangwatch.text import number_ranges, shorten
-from hangwatch_agent.hub import wording
-from hangwatch_agent.hub.blame import Blame, Seat
+from hangwatch.incident.model import (
+    NOT_READ,
+    Culprit,
+    Process,
+    Span,
+    StackGroup,
+    WaitEdge,
+)
+from hangwatch.judge.waits.joined_graph import ReportedRank, rank_of
+from hangwatch.text import name_ranks, number_ranges, shorten
+from hangwatch_agent.hub.members import Member
+from hangwatch_agent.hub.verdict import GroupVerdict
 
 MAX_CULPRITS = 256
 # Of a group too large to list whole: every node stores the incident, so it has to stay small.
@@ -32,7 +40,7 @@ Key = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
-class _Sighted:
+class _Sketched:
     sketch: Sketch
     evidence: Evidence
     host: str
@@ -47,29 +55,28 @@ class _Sighted:
         return replace(self.sketch.process, threads=threads, host=self.host)
 
 
-def _key(seat: Seat) -> Key:
-    return seat.member.label, seat.pid
+def _key(each: ReportedRank) -> Key:
+    return each.host, each.pid
 
 
-def _culprits(blame: Blame) -> Iterator[Culprit]:
-    for seat in blame.culprits:
-        host = seat.member.label
-        if seat.state and seat.state.obstacle:
-            yield from (replace(culprit, host=host) for culprit in seat.state.obstacle.culprits)
+def _culprits(verdict: GroupVerdict) -> Iterator[Culprit]:
+    for each in verdict.graph.culprits:
+        if obstacle := verdict.obstacle(each.rank):
+            yield from (replace(culprit, host=each.host) for culprit in obstacle.culprits)
         else:
-            yield Culprit(pid=seat.pid, rank=seat.rank, host=host)
+            yield Culprit(pid=each.pid, rank=each.rank, host=each.host)
 
 
-class _Roll:
+class _Descriptions:
     """Every process that the nodes have described, and the ranks by their Python stacks."""
 
-    def __init__(self, blame: Blame) -> None:
-        self.sighted: dict[Key, _Sighted] = {}
+    def __init__(self, verdict: GroupVerdict) -> None:
+        self.sketched: dict[Key, _Sketched] = {}
         self.notes: list[str] = []
-        self._budget = min(MAX_FRAMES, MAX_FRAMES_FOR_ALL_NODES // len(blame.group.members))
+        self._budget = min(MAX_FRAMES, MAX_FRAMES_FOR_ALL_NODES // len(verdict.group.members))
         alike: defaultdict[object, list[Key]] = defaultdict(list)
-        self._ranks = {_key(seat): seat.rank for seat in blame.seats.values() if seat.state}
-        for member in dict.fromkeys(seat.member for seat in blame.seats.values() if seat.state):
+        self._ranks = {_key(verdict.graph.reported[rank]): rank for rank in verdict.states}
+        for member in dict.fromkeys(verdict.members[rank] for rank in verdict.states):
             evidence = member.evidence
             assert evidence is not None
             self.notes += [f"on {member.label}: {note}" for note in evidence.notes]
@@ -79,31 +86,32 @@ class _Roll:
             ]
             for sketch in evidence.sketches:
                 key = member.label, sketch.process.pid
-                self.sighted[key] = _Sighted(sketch, evidence, member.label)
+                self.sketched[key] = _Sketched(sketch, evidence, member.label)
                 if key in self._ranks and sketch.stacks and evidence.stacks[sketch.stacks[0]]:
                     shapes[sketch.stacks[0]].append(key)
         self._alike = sorted(filter(None, alike.values()), key=len, reverse=True)
 
     def choose(self, culprits: list[Key]) -> list[Key]:
         """All if they fit; otherwise some culprits, and one rank for each stack."""
-        if len(self.sighted) <= MAX_PROCESSES:
+        if len(self.sketched) <= MAX_PROCESSES:
             return list(
-                dict.fromkeys([*filter(self.sighted.__contains__, culprits), *self.sighted])
+                dict.fromkeys([*filter(self.sketched.__contains__, culprits), *self.sketched])
             )
-        first = [key for key in culprits if key in self.sighted][:MAX_CULPRITS_LISTED]
+        first = [key for key in culprits if key in self.sketched][:MAX_CULPRITS_LISTED]
         others = [keys[0] for keys in self._alike[:MAX_STACKS_LISTED]]
         chosen = list(dict.fromkeys(first + others))
         self.notes.insert(
             0,
-            f"cut: {len(chosen)} of {len(self.sighted)} processes are listed, for {len(others)} of "
-            f"{len(self._alike)} different stacks; stack_groups says which ranks share each",
+            f"cut: {len(chosen)} of {len(self.sketched)} processes are listed, "
+            f"for {len(others)} of {len(self._alike)} different stacks; "
+            "stack_groups says which ranks share each",
         )
         return chosen
 
     def processes(self, chosen: list[Key]) -> dict[Key, Process]:
         found, frames = {}, 0
         for key in chosen:
-            found[key] = self.sighted[key].process(_FEW_FRAMES if frames > self._budget else None)
+            found[key] = self.sketched[key].process(_FEW_FRAMES if frames > self._budget else None)
             frames += sum(len(thread.frames) for thread in found[key].threads)
         if frames > self._budget:
             self.notes.insert(
@@ -118,42 +126,38 @@ class _Roll:
                 yield StackGroup(label=f"rank{'s' * (len(keys) > 1)} {ranks}", pids=pids)
 
 
-def _edges(blame: Blame, listed: dict[Key, Process]) -> Iterator[WaitEdge]:
-    for seat in blame.seats.values():
-        if not seat.state or _key(seat) not in listed:
+def _edges(verdict: GroupVerdict, listed: dict[Key, Process]) -> Iterator[WaitEdge]:
+    graph = verdict.graph
+    for rank, state in verdict.states.items():
+        if _key(each := graph.reported[rank]) not in listed:
             continue
-        host = seat.member.label
-        if seat.state.obstacle:
-            yield from (replace(e, host=host, on_host=host) for e in seat.state.obstacle.waits)
-        for rank in blame.awaited_by(seat.rank)[:_MAX_AWAITED]:
-            other = blame.seats.get(rank)
-            if seat.state.wait and rank != seat.rank:
+        if state.obstacle:
+            yield from (replace(e, host=each.host, on_host=each.host) for e in state.obstacle.waits)
+        awaited = graph.nodes[rank].awaited if rank in graph.nodes else ()
+        for number in map(rank_of, awaited[:_MAX_AWAITED]):
+            other = graph.reported.get(number)
+            if state.wait and number != rank:
                 yield WaitEdge(
-                    pid=seat.pid,
-                    what=seat.state.wait.what,
+                    pid=each.pid,
+                    what=state.wait.what,
                     on_pid=other.pid if other else None,
-                    on_rank=rank,
-                    host=host,
-                    on_host=other.member.label if other else None,
+                    on_rank=number,
+                    host=each.host,
+                    on_host=other.host if other else None,
                 )
 
 
-def _unseen(blame: Blame) -> Iterator[tuple[Key, Process]]:
-    """Culprits of which only the place is known."""
-    for seat in blame.culprits[:MAX_CULPRITS_LISTED]:
-        if seat.state is None:
-            yield (
-                _key(seat),
-                Process(
-                    pid=seat.pid,
-                    ppid=0,
-                    role="rank",
-                    rank=seat.rank,
-                    state="unknown",
-                    unreadable="it was not read",
-                    host=seat.member.label,
-                ),
-            )
+def _unseen(each: ReportedRank) -> Process:
+    """A rank of which only the place is known."""
+    return Process(
+        pid=each.pid,
+        ppid=0,
+        role="rank",
+        rank=each.rank,
+        state="unknown",
+        unreadable=NOT_READ,
+        host=each.host,
+    )
 
 
 def _with_frame(culprit: Culprit, process: Process | None) -> Culprit:
@@ -161,51 +165,57 @@ def _with_frame(culprit: Culprit, process: Process | None) -> Culprit:
     return replace(culprit, frame=culprit.frame or next((f for f in frames if f.user), None))
 
 
-def _confidence(blame: Blame) -> Confidence:
-    if blame.unknown or not blame.culprits:
-        return "low"
-    if blame.waits and (blame.waits.closed or all(seat.is_dead for seat in blame.culprits)):
-        return "medium" if blame.spared else "certain"
-    return "medium" if blame.cause == "no-progress" or blame.spared else "high"
+def gaps_in(silent: list[Member], unread: list[Member], missing: list[int]) -> list[str]:
+    """Why some ranks are not accounted for."""
+    hosts = [[(m.label, m.part.ranks) for m in members] for members in (silent, unread)]
+    return joined.gaps(hosts[0], hosts[1], missing)
 
 
-def make_finding(blame: Blame, opened: Opened, quiet: float) -> Finding:
-    members, roll = blame.group.members, _Roll(blame)
-    blamed = {(c.host or "", c.pid): c for c in islice(_culprits(blame), MAX_CULPRITS)}
-    listed = roll.processes(roll.choose(list(blamed))) | dict(_unseen(blame))
-    if len(blame.culprits) > MAX_CULPRITS:
-        ranks = name_ranks(seat.rank for seat in blame.culprits)
-        roll.notes.insert(0, f"cut: {MAX_CULPRITS} of the culprits are listed; they are {ranks}")
-    said = wording.clauses(blame, quiet) or ["no rank has worked"]
-    extent = f"{len(blame.seats)} ranks on {len(members)} nodes"
-    # The incident speaks from where the trouble is.
-    by_interest = [*(seat.member for seat in blame.culprits), *members]
+def make_finding(verdict: GroupVerdict, opened: Opened, quiet: float) -> Finding:
+    members, described = verdict.group.members, _Descriptions(verdict)
+    graph, culprits = verdict.graph, verdict.graph.culprits
+    unseen = {_key(c): _unseen(c) for c in culprits[:MAX_CULPRITS_LISTED] if c.peer is None}
+    blamed = {(c.host or "", c.pid): c for c in islice(_culprits(verdict), MAX_CULPRITS)}
+    listed = described.processes(described.choose(list(blamed))) | unseen
+    if len(culprits) > MAX_CULPRITS:
+        ranks = name_ranks(each.rank for each in culprits)
+        described.notes.insert(
+            0, f"cut: {MAX_CULPRITS} of the culprits are listed; they are {ranks}"
+        )
+    gaps = gaps_in(verdict.silent, verdict.unread, verdict.missing)
+    said = joined.clauses(graph, quiet, verdict.deadline.text if verdict.deadline else None, gaps)
+    extent = f"{len(graph.reported)} ranks on {len(members)} nodes"
+    # The incident takes its host, test and job from a culprit's node where it can.
+    by_interest = [*(verdict.members[each.rank] for each in culprits), *members]
     home = next((member for member in by_interest if member.evidence), members[0])
     incident = FleetIncident(
         id=opened.id,
         created_at=opened.created_at,
         host=home.label,
         kind="stall",
-        cause=blame.cause,
+        cause=verdict.cause,
         summary="; ".join(said),
         test=home.evidence.test if home.evidence else None,
         culprits=tuple(_with_frame(culprit, listed.get(key)) for key, culprit in blamed.items()),
-        confidence=_confidence(blame),
+        confidence=verdict.confidence,
         quiet_seconds=round(quiet, 1),
         evidence=(f"no work was seen in {extent} for {format_duration(quiet)}", *said)[quiet < 1 :],
-        advice=ADVICE.get(blame.cause),
+        advice=ADVICE.get(verdict.cause),
         job=home.evidence.job if home.evidence else None,
-        waits=tuple(islice(_edges(blame, listed), MAX_EDGES)),
-        stack_groups=tuple(roll.stack_groups(listed)),
+        waits=tuple(islice(_edges(verdict, listed), MAX_EDGES)),
+        stack_groups=tuple(described.stack_groups(listed)),
         processes=tuple(listed.values()),
-        notes=tuple(roll.notes[:_MAX_NOTES]),
+        notes=tuple(described.notes[:_MAX_NOTES]),
         fleet=Span(
             nodes=len(members),
-            ranks=blame.group.world_size,
-            silent=tuple(member.label for member in blame.silent[:MAX_PROCESSES]),
-            unknown=name_ranks(blame.unknown) if blame.unknown else None,
+            ranks=verdict.group.world_size,
+            silent=tuple(member.label for member in verdict.silent[:MAX_PROCESSES]),
+            unknown=name_ranks(graph.unknown) if graph.unknown else None,
         ),
     )
     return Finding(
-        token=os.urandom(8).hex(), incident=incident, innocent=blame.innocent, spared=blame.spared
+        token=os.urandom(8).hex(),
+        incident=incident,
+        innocent=verdict.never_ended,
+        spared=verdict.spared,
     )

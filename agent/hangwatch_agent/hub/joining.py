@@ -75,7 +75,7 @@ def _by_address(members: list[Member]) -> Iterable[list[Member]]:
 
 
 def _runs(members: list[Member], now: float) -> Iterator[list[Member]]:
-    """Nobody joins a group that was already full, or that everyone had left."""
+    """A part begins a new run if the group before it was already full, or had all exited."""
     run: list[Member] = []
     filled_at, left_at = math.inf, -math.inf
     for member in sorted(members, key=lambda member: (member.started_at, member.part.id)):
@@ -87,7 +87,7 @@ def _runs(members: list[Member], now: float) -> Iterator[list[Member]]:
     yield run
 
 
-def _untangled(run: list[Member], now: float) -> Iterator[list[Member]]:
+def _split_jobs(run: list[Member], now: float) -> Iterator[list[Member]]:
     """Parts that claim one rank are of different jobs. If it is unclear which, none is joined."""
     pending = [run]
     while pending:
@@ -118,7 +118,9 @@ def find_groups(members: Iterable[Member], now: float) -> list[RankGroup]:
     found = []
     for meeting in meetings.values():
         for place in _by_address(meeting):
-            groups = [RankGroup(part) for run in _runs(place, now) for part in _untangled(run, now)]
+            groups = [
+                RankGroup(part) for run in _runs(place, now) for part in _split_jobs(run, now)
+            ]
             _mark_rivals(groups, now)
             found += groups
     return found

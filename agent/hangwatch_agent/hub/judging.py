@@ -1,4 +1,4 @@
-"""Reports in, rulings and findings out. There is no I/O here, and the caller brings the time."""
+"""Turns nodes' reports into rulings and findings. It does no I/O, and is given the time."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from hangwatch.bus.hub_protocol import Report
 from hangwatch.cluster.wire import Finding, Opened, Ruling
 from hangwatch.incident import store
-from hangwatch_agent.hub import wording
-from hangwatch_agent.hub.blame import Blame
-from hangwatch_agent.hub.findings import make_finding
+from hangwatch_agent.hub.findings import gaps_in, make_finding
 from hangwatch_agent.hub.joining import RankGroup, find_groups
 from hangwatch_agent.hub.members import SILENCE_SECONDS, Member
+from hangwatch_agent.hub.verdict import GroupVerdict
 
 MAX_MEMBERS = 1 << 16
 FORGET_SECONDS = 60.0
@@ -89,7 +88,7 @@ class GroupJudge:
 
     def _rule(self, group: RankGroup, stall: _Stall | None, now: float) -> _Stall | None:
         members, is_filled = group.members, group.is_filled
-        # Ranks that die after a verdict die of it, which is no sign of life.
+        # Ranks that exit after a verdict were ended for it, so that is not progress.
         has_verdict = (stall and stall.finding) or any(
             m.finding and m.part.incident for m in members
         )
@@ -104,7 +103,7 @@ class GroupJudge:
         doubt = None
         if is_due and running and not (is_forming or is_alone):
             stall = stall or _Stall(now)
-            doubt = self._try(group, stall, quiet, now)
+            doubt = self._renew_finding(group, stall, quiet, now)
         else:
             stall = None
         state = "stalled" if stall and stall.finding else "alone" if is_alone else "joined"
@@ -127,7 +126,9 @@ class GroupJudge:
             )
         return stall
 
-    def _try(self, group: RankGroup, stall: _Stall, quiet: float, now: float) -> str | None:
+    def _renew_finding(
+        self, group: RankGroup, stall: _Stall, quiet: float, now: float
+    ) -> str | None:
         """Make or renew the finding. Returns why it should not be acted on."""
         members = group.members
         silent = [member for member in members if member.is_silent(now)]
@@ -141,12 +142,14 @@ class GroupJudge:
         if span is None or (span.unknown and basis != stall.basis):
             _label(members)
             stall.basis = basis
-            stall.finding = make_finding(Blame(group, now), self._identity(group, stall), quiet)
+            stall.finding = make_finding(
+                GroupVerdict(group, now), self._identity(group, stall), quiet
+            )
         for member in members:
             member.finding, member.stalled_at = stall.finding, now
             member.label = member.label or member.host
         # A declared deadline holds however busy the ranks are, so it needs nobody's stacks.
-        gaps = wording.gaps(silent, [] if has_deadline else unread, group.missing())
+        gaps = gaps_in(silent, [] if has_deadline else unread, group.missing())
         if group.has_rival:
             gaps.append("some of its ranks have been started again")
         return "; ".join(gaps) or None

@@ -16,7 +16,7 @@ from hangwatch.cluster.wire import FleetIncident
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, NodeOutcome, Status
 from hangwatch.incident.reading import decode_keeping_unknown
-from hangwatch.report.facts import some
+from hangwatch.text import some
 
 # Every node of a group delivers its copy at about the same time, and one write serves many.
 REWRITE_SECONDS_PER_NODE = 0.002

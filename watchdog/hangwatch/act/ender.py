@@ -7,10 +7,11 @@ from hangwatch.act.chase import Chase
 from hangwatch.act.keep import is_kept
 from hangwatch.act.kill import Victim
 from hangwatch.incident.model import Action
-from hangwatch.judge.job.ranks import TRACKER_COMMAND
+from hangwatch.libraries.matching import program_of
+from hangwatch.libraries.pytest import TEST_VARIABLE
+from hangwatch.libraries.rules import Program
 from hangwatch.linux import procfs
 from hangwatch.observe.lineage import Lineage, Member
-from hangwatch.observe.origin import TEST_VARIABLE
 from hangwatch.observe.variables import current_variables, variables_at_exec
 
 # A late fork or two is usual. New ones in this many searches are outrunning us.
@@ -117,7 +118,9 @@ class Ender:
         doomed.update(members if self._roots is None else self._lineage.below(doomed | strays))
         spared.update(doomed & self.kept())
         return [
-            Victim(pid, member.stat.start, bool(TRACKER_COMMAND.search(self._read(pid)[0])))
+            Victim(
+                pid, member.stat.start, program_of(self._read(pid)[0]) is Program.RESOURCE_TRACKER
+            )
             for pid, member in members.items()
             if pid in doomed and pid not in spared
         ]

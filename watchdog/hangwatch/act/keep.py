@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 
+from hangwatch.observe.variables import KEEP_VARIABLE
 from hangwatch.patterns import is_found
 
 # These outlive a build on purpose, and the next job needs them.
@@ -26,7 +27,7 @@ def _matches(pattern: str, command: str) -> bool:
 
 def is_kept(command: str, variables: Mapping[str, str], patterns: Sequence[str]) -> bool:
     return (
-        variables.get("HANGWATCH_KEEP") == "1"
+        variables.get(KEEP_VARIABLE) == "1"
         or BUILD_DAEMONS.search(command) is not None
         or any(_matches(pattern, command) for pattern in patterns)
     )

@@ -15,7 +15,7 @@ from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.explain.describe import describe_processes, stack_groups
-from hangwatch.judge.verdict import Decision
+from hangwatch.judge.decision import Reason, spare
 from hangwatch.linux import procfs
 from hangwatch.linux.access import require_own_proc, stack_obstacle
 from hangwatch.linux.procfs import Stat
@@ -91,7 +91,7 @@ def _look_once(watcher: Watcher) -> None:
     _assess_briefly(watcher)
     assert watcher.assessment is not None
     history = watcher.judge.history
-    decision = Decision(False, "not ended: --once only looks")
+    decision = spare(Reason.ONLY_LOOKING)
     incidents = [
         watcher.cases.open(verdict, decision).incident for verdict in watcher.assessment.verdicts
     ]

@@ -4,6 +4,7 @@ A hub of the first release drops a whole report for one value that it does not k
 here leads to a value of that release. Change a table's left side with the judge, never its right.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import get_args
 
@@ -11,9 +12,11 @@ from msgspec.structs import replace
 
 from hangwatch.cluster import wire
 from hangwatch.cluster.stand_ins import CAUSES, ROLES
+from hangwatch.explain.waits import wait_text
 from hangwatch.incident.model import Cause, Process
-from hangwatch.judge.catalogue import Kind
-from hangwatch.judge.waits.classify import Wait
+from hangwatch.judge.waits.model import Form, Wait
+from hangwatch.libraries.matching import native_rules, python_rules
+from hangwatch.libraries.rules import Kind, Trait, WaitRule
 from hangwatch.observe.inside_model import Collective, GroupRecord
 
 # A new kind goes at the end, with the name of the old one that a hub should take it for.
@@ -57,15 +60,25 @@ _ROWS_NAMED_ALIKE = (
     "xdist-exit", "forked", "loader", "joblib", "pool", "feeder", "exit-children", "exit",
     "spawn-join", "process-join", "subprocess-wait", "process-queue", "process-event", "future",
     "executor-shutdown", "queue-join", "queue", "thread-join", "logging-lock", "semaphore", "event",
-    "asyncio", "server", "getpass", "ptrace",
+    "asyncio", "server", "getpass",
 )  # fmt: skip
-# A renamed row leaves the list above, and is added here under its new name. A wait in a row that
-# is in neither is sent without a row.
+# The wire calls a library's rule a row. A renamed rule leaves the list above, and is added here
+# under its new name. A wait whose rule is in neither is sent without a row.
 ROWS = {name: name for name in _ROWS_NAMED_ALIKE}
 
 # Where several have one name on the wire, the first is read back.
 _KINDS_BY_WIRE = {name: kind for kind, name in reversed(KINDS.items())}
-_ROWS_BY_WIRE = {name: row for row, name in reversed(ROWS.items())}
+
+
+@functools.cache
+def _rules_by_row() -> dict[str | None, WaitRule]:
+    return {ROWS[r.name]: r for r in (*native_rules(), *python_rules()) if r.name in ROWS}
+
+
+def _row_of(wait: Wait) -> str | None:
+    if wait.form is Form.TRACED:
+        return "ptrace"
+    return ROWS.get(wait.rule.name) if wait.rule else None
 
 
 def wait_to_wire(wait: Wait | None) -> wire.Wait | None:
@@ -74,8 +87,8 @@ def wait_to_wire(wait: Wait | None) -> wire.Wait | None:
         return None
     return wire.Wait(
         kind=KINDS[wait.kind],
-        what=wait.what,
-        row=ROWS.get(wait.row or ""),
+        what=wait_text(wait),
+        row=_row_of(wait),
         operation=wait.operation,
         peer=wait.peer,
     )
@@ -84,10 +97,12 @@ def wait_to_wire(wait: Wait | None) -> wire.Wait | None:
 def wait_from_wire(wait: wire.Wait | None) -> Wait | None:
     if wait is None:
         return None
+    rule = _rules_by_row().get(wait.row)
     return Wait(
         kind=_KINDS_BY_WIRE.get(wait.kind, Kind.UNKNOWN),
-        what=wait.what,
-        row=_ROWS_BY_WIRE.get(wait.row or ""),
+        calls=(wait.what,),
+        rule=rule,
+        traits=rule.traits if rule else Trait.NONE,
         operation=wait.operation,
         peer=wait.peer,
     )

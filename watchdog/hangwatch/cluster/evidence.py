@@ -7,16 +7,17 @@ from msgspec.structs import replace
 
 from hangwatch.cluster.convert import cause_to_wire, log_to_wire, process_to_wire, wait_to_wire
 from hangwatch.cluster.wire import Evidence, GroupRecord, Obstacle, RankState, Sketch
+from hangwatch.explain.decisions import decision_text
 from hangwatch.explain.describe import MAX_PROCESSES, describe_processes, describe_stall
 from hangwatch.incident.model import Frame, Incident, Process
-from hangwatch.judge.catalogue import COMMUNICATION
+from hangwatch.judge import policy
 from hangwatch.judge.job.groups import Group
 from hangwatch.judge.job.units import Unit
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Verdict
-from hangwatch.judge.waits.graph import Graph
-from hangwatch.judge.waits.rank_waits import Peer
+from hangwatch.judge.waits.peers import Peer
+from hangwatch.judge.waits.unit_graph import UnitGraph
 
 Shared = TypeVar("Shared", bound=Hashable)
 _MAX_LINKS = 16
@@ -34,14 +35,14 @@ def _position(table: dict[Shared, int], value: Shared) -> int:
 def _obstacle(view: JobView, peer: Peer, rank: ProcessHistory, quiet: float, blank: Incident) -> (
     tuple[Obstacle, tuple[Process, ...]]
 ):  # fmt: skip
-    graph = Graph(view, unit_of([rank]), working=[rank.pid] * (peer.wait is None))
+    graph = UnitGraph(view, unit_of([rank]), working=[rank.pid] * (peer.wait is None))
     verdict = Verdict(graph, view.now - quiet, stall_timeout=0, active_at={})
-    told, decision = describe_stall(verdict, blank), verdict.decide("auto")
+    told, decision = describe_stall(verdict, blank), policy.decide(verdict, "auto")
     obstacle = Obstacle(
         culprits=told.culprits[:_MAX_LINKS],
         cause=cause_to_wire(verdict.cause),
         waits=told.waits[:_MAX_LINKS],
-        spared=None if decision.end else decision.reason,
+        spared=None if decision.end else decision_text(decision),
     )
     return obstacle, told.processes
 
@@ -60,7 +61,7 @@ def gather(
     states = []
     for peer, rank in zip(peers, group.ranks, strict=True):
         obstacle = None
-        if peer.wait is None or peer.wait.kind not in COMMUNICATION:
+        if peer.wait is None or not peer.wait.is_between_ranks:
             obstacle, awaited = _obstacle(view, peer, rank, quiet, blank)
             processes |= {p.pid: p for p in awaited if p.pid not in processes}
         assert peer.claim.rank is not None

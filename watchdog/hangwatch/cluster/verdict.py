@@ -6,14 +6,12 @@ from hangwatch.cluster.convert import is_known_cause
 from hangwatch.cluster.wire import Finding, Ruling
 from hangwatch.config.settings import OnStall
 from hangwatch.incident.model import Incident
-from hangwatch.judge.catalogue import COMMUNICATION
+from hangwatch.judge import policy
+from hangwatch.judge.decision import Decision, Reason, spare
 from hangwatch.judge.judge import SUSPICION_SECONDS
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.verdict import Decision, Verdict
-
-
-def is_enforced(verdict: Verdict) -> bool:
-    return verdict.overdue is not None and verdict.overdue.binding
+from hangwatch.judge.verdict import Verdict
+from hangwatch.libraries.rules import COMMUNICATION
 
 
 def is_only_late(verdict: Verdict) -> bool:
@@ -23,7 +21,7 @@ def is_only_late(verdict: Verdict) -> bool:
 
 def quiet_limit(verdict: Verdict) -> float:
     """How long the other nodes must have been quiet too, for this verdict to hold."""
-    if is_enforced(verdict):
+    if verdict.is_enforced:
         return 0.0
     return SUSPICION_SECONDS if verdict.is_early else verdict.stall_timeout
 
@@ -50,22 +48,22 @@ class JoinedVerdict(Verdict):
     def decide(self, on_stall: OnStall) -> Decision:
         own, finding, ruling = self.own, self.finding, self.ruling
         if on_stall == "report":
-            return super().decide(on_stall)
+            return spare(Reason.STALL_POLICY, on_stall)
         if own is None:
-            return Decision(False, "not ended: this node has not itself found its part stalled")
+            return spare(Reason.NOT_STALLED_HERE)
         if ruling.state != "stalled" or ruling.quiet < quiet_limit(own):
-            return Decision(False, "not ended: a rank on another node has worked lately")
+            return spare(Reason.PEER_WORKED)
         waits = (node.wait for node in own.graph.nodes.values())
         awaits_peers = any(wait and wait.kind in COMMUNICATION for wait in waits)
         if awaits_peers and ruling.doubt:
-            return Decision(False, f"not ended: {ruling.doubt}")
-        if not is_enforced(own):
+            return spare(Reason.HUB_DOUBTS, ruling.doubt)
+        if not own.is_enforced:
             if (name := _not_understood(finding.incident)) is not None:
-                return Decision(False, f"not ended: this node does not know the hub's {name!r}")
+                return spare(Reason.NEW_TO_THE_NODE, name)
             if finding.innocent:
-                return Decision(False, finding.innocent)
+                return spare(Reason.HUB_DECIDED, finding.innocent)
             if on_stall == "auto" and finding.spared:
-                return Decision(False, finding.spared)
+                return spare(Reason.HUB_DECIDED, finding.spared)
         if awaits_peers and not own.is_early:
-            return Decision(True, f"ending: --on-stall is {on_stall}")
-        return own.decide(on_stall)
+            return Decision(True, Reason.STALL_POLICY, on_stall)
+        return policy.decide(own, on_stall)

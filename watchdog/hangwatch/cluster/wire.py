@@ -38,7 +38,7 @@ class Rendezvous(Plain, frozen=True, kw_only=True):
 
 class Wait(Plain, frozen=True, kw_only=True, omit_defaults=False):
     """What a rank waits in. `operation` is what ranks must agree on, and `peer` the rank named in
-    a send or recv. `row` names the catalogue's row that recognised the wait.
+    a send or recv. `row` names the library's rule that recognised the wait.
 
     Only those, `kind` and `what` are read. The other fields are always sent as their defaults.
     """

@@ -4,7 +4,8 @@ A worker that will set the main thread's event and a background logger look alik
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 _RECEIVER = re.compile(rb"\b(\w+)\.(?:wait|wait_for|get|acquire|is_set|empty|qsize|done)\(")
 _FLAG = re.compile(rb"^\s*while (?:not )?(?:len\()?(?:\w+\.)*(?!True\b)(\w+)\s*[:<>=!)\[]")
@@ -12,7 +13,13 @@ _DEFINITION = re.compile(rb"\s*(?:async )?def ")
 _ONLY_LOOKS = re.compile(rb"\b\w+\.(?:qsize|empty|is_set|wait)\(")
 _ALARM = re.compile(rb"alarm\(|setitimer\(|dump_traceback_later\(")
 _REACH = 200
-_ANY_THREAD = b"is_alive"
+
+
+class Awaited(NamedTuple):
+    """`names` has `done` for a line `done.wait()`, or for one inside `while not done:`."""
+
+    names: tuple[str, ...] = ()
+    checks_threads: bool = False
 
 
 def _indent(line: bytes) -> int:
@@ -32,29 +39,23 @@ def _enclosing(lines: Sequence[bytes], number: int) -> list[int]:
     return found
 
 
-def awaited_names(lines: Sequence[bytes], number: int) -> set[bytes]:
-    """`done` for a line `done.wait()`, or for one inside `while not done:`."""
-    names: set[bytes] = set()
-    for line in (lines[index][:500] for index in _enclosing(lines, number)):
-        names.update(_RECEIVER.findall(line), _FLAG.findall(line))
-        if _ANY_THREAD in line:
-            names.add(_ANY_THREAD)
-    return names
+def awaited_at(lines: Sequence[bytes], number: int) -> Awaited:
+    around = [lines[index][:500] for index in _enclosing(lines, number)]
+    names = {name for line in around for name in (*_RECEIVER.findall(line), *_FLAG.findall(line))}
+    return Awaited(tuple(sorted(map(bytes.decode, names))), any(b"is_alive" in a for a in around))
 
 
-def function_mentions(lines: Sequence[bytes], number: int, names: set[bytes]) -> bool:
-    if _ANY_THREAD in names:
-        return True
+def names_in_function(lines: Sequence[bytes], number: int, names: Set[str]) -> tuple[str, ...]:
+    """Which of `names` the function around that line uses, other than by looking at them."""
     if not names or not (blocks := _enclosing(lines, number)):
-        return False
-    start = blocks[-1]
+        return ()
+    start, words = blocks[-1], set[bytes]()
     for index in range(start, min(start + 2 * _REACH, len(lines))):
         line = lines[index][:500]
         if index >= number and line.strip() and _indent(line) <= _indent(lines[start]):
             break
-        if names.intersection(re.findall(rb"\w+", _ONLY_LOOKS.sub(b"", line))):
-            return True
-    return False
+        words.update(re.findall(rb"\w+", _ONLY_LOOKS.sub(b"", line)))
+    return tuple(sorted(name for name in names if name.encode() in words))
 
 
 def sets_alarm(lines: Sequence[bytes]) -> bool:

@@ -7,11 +7,25 @@ import msgspec
 
 from hangwatch.explain import summary
 from hangwatch.explain.advice import ADVICE
-from hangwatch.incident.model import Culprit, Incident, Process, StackGroup, Thread, WaitEdge
+from hangwatch.explain.names import names
+from hangwatch.explain.waits import wait_text
+from hangwatch.incident.model import (
+    HAS_EXITED,
+    NOT_PYTHON,
+    NOT_READ,
+    Culprit,
+    Incident,
+    Process,
+    StackGroup,
+    Thread,
+    WaitEdge,
+)
+from hangwatch.judge import policy
+from hangwatch.judge.job.ranks import Source
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.verdict import Verdict
-from hangwatch.judge.waits.rank_waits import Target
+from hangwatch.judge.waits.model import Target
 from hangwatch.judge.waits.threads import deciding_threads
 from hangwatch.masking.secrets import join_arguments
 
@@ -35,16 +49,25 @@ def _thread(
         name=thread.name,
         frames=frames[:limit],
         tid=thread.sample.tid,
-        wait=wait.what if wait else None,
+        wait=wait_text(wait) if wait else None,
     )
 
 
 def _unreadable(process: ProcessHistory) -> str | None:
     if not process.alive:
-        return "it has exited"
+        return HAS_EXITED
     if not process.sample.python:
-        return "not a Python process"
-    return process.stack_error or ("it was not read" if process.looked_at == NEVER else None)
+        return NOT_PYTHON
+    return process.stack_error or (NOT_READ if process.looked_at == NEVER else None)
+
+
+def _source_text(source: Source) -> str:
+    return {
+        "variable": source.name,
+        "flag": f"--{source.name}",
+        "local": f"`{source.name}` in {source.function}()",
+        "elimination": "the only number left",
+    }[source.kind]
 
 
 def describe_process(
@@ -82,7 +105,7 @@ def describe_process(
         test=view.test(process),
         world_size=claim.world_size if claim else None,
         group=group.name if group else None,
-        rank_source=claim.source if claim else None,
+        rank_source=_source_text(claim.source) if claim and claim.source else None,
         quiet_seconds=None
         if active_at is None
         else round(view.now - max(active_at, process.first_seen), 1),
@@ -102,7 +125,7 @@ def describe_processes(
     first: Collection[int | None] = (),
     active_at: dict[int, float] | None = None,
 ) -> tuple[tuple[Process, ...], list[str]]:
-    """Within the limits, which the notes name where they cut. `first` are never cut."""
+    """The processes, and notes on what the limits cut. Those in `first` are never cut."""
     notes = []
     by_importance = sorted(processes, key=lambda p: (p.pid not in first, p.pid not in view.claims))
     if len(processes) > MAX_PROCESSES:
@@ -137,7 +160,7 @@ def stack_groups(view: JobView, processes: Iterable[ProcessHistory]) -> tuple[St
         if process.main and process.main.frames and not process.is_private:
             alike[process.main.shape].append(process.pid)
     return tuple(
-        StackGroup(label=summary.names(view, map(Target, pids)), pids=tuple(pids))
+        StackGroup(label=names(view, map(Target, pids)), pids=tuple(pids))
         for pids in sorted(alike.values(), key=lambda pids: -len(pids))[:MAX_PROCESSES]
     )
 
@@ -161,7 +184,7 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
     blamed = [target.pid for target in verdict.culprits]
     processes, notes = describe_processes(view, list(involved.values()), blamed, verdict.active_at)
     edges = [
-        WaitEdge(pid=pid, what=node.wait.what, on_pid=target.pid, on_rank=target.rank)
+        WaitEdge(pid=pid, what=wait_text(node.wait), on_pid=target.pid, on_rank=target.rank)
         for pid, node in nodes.items()
         if node.wait
         for target in node.targets
@@ -169,7 +192,8 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
     if len(edges) > MAX_EDGES:
         notes.append(f"cut: {MAX_EDGES} of {len(edges)} waits are listed")
     tests = (
-        view.test(process) for process in (*(n.process for n in graph.end_nodes), *graph.starts)
+        view.test(process)
+        for process in (*(n.process for n in graph.end_nodes), *graph.start_processes)
     )
     return msgspec.structs.replace(
         blank,
@@ -178,7 +202,7 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
         test=graph.unit.test
         or (next(filter(None, tests), None) if graph.unit.kind == "group" else None),
         culprits=tuple(_culprit(verdict, target) for target in verdict.culprits[:MAX_EDGES]),
-        confidence=verdict.confidence,
+        confidence=policy.confidence(verdict),
         quiet_seconds=round(verdict.quiet, 1),
         evidence=tuple(summary.evidence(verdict)),
         advice=ADVICE[verdict.cause],

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from hangwatch.incident.model import Incident
 
 _WITHHELD = "cut: another user's ranks are in this group, and only the hub's copy describes them"
+# A decision's reason may quote the other user's ranks.
+_BARE_DECISIONS = {"ending": "ending", "ended": "ended"}
 
 
 def file_mode(incident: Incident) -> int:
@@ -33,7 +35,7 @@ def for_its_user(incident: Incident) -> Incident:
         incident,
         summary="this job's ranks are stalled in a group that has another user's ranks too",
         test=next(filter(None, (process.test for process in own)), None),
-        decision=incident.decision and incident.decision.partition(": ")[0],
+        decision=incident.decision and _BARE_DECISIONS.get(incident.status, "not ended"),
         culprits=tuple(replace(culprit, frame=None) for culprit in incident.culprits),
         evidence=(),
         waits=(),

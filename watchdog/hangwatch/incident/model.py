@@ -32,6 +32,9 @@ Confidence = Literal["certain", "high", "medium", "low"]
 Status = Literal["reported", "ending", "ended", "recovered"]
 Outcome = Literal["exited", "survived", "interrupted", "unkillable", "denied", "kept", "dry-run"]
 
+# The values of `Process.unreadable` for which no dump was tried. They are part of the format.
+HAS_EXITED, NOT_PYTHON, NOT_READ = "it has exited", "not a Python process", "it was not read"
+
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """The base of every part of an incident."""
@@ -95,6 +98,10 @@ class Process(Record, frozen=True, kw_only=True):
     ports: tuple[int, ...] = ()
     orphan_reason: str | None = None
     uid: int | None = None
+
+    @property
+    def dump_failed(self) -> bool:
+        return self.unreadable not in (None, HAS_EXITED, NOT_PYTHON, NOT_READ)
 
 
 class Culprit(Record, frozen=True, kw_only=True):

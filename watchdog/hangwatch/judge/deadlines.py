@@ -4,25 +4,36 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hangwatch.config.settings import Settings
-from hangwatch.durations import format_duration
+from hangwatch.incident.model import Cause
 from hangwatch.judge.job.units import Unit
-from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import NEVER, ProcessHistory
+from hangwatch.observe.inside_model import Heartbeat
 
 
 @dataclass(frozen=True)
 class Overdue:
-    """A deadline that passed at `at`. One that is not `binding` is reported and never enforced."""
+    """A deadline that passed at `at`. One that is not `binding` is reported and never enforced.
 
-    cause: Literal["heartbeat-missed", "test-timeout"]
+    `seconds` is the limit of a section or a test, or the time since the last beat. `step` is the
+    number of beats so far, and `section` the one that the process is in.
+    """
+
+    kind: Literal["section", "test", "beat"]
     process: ProcessHistory
     at: float
-    text: str
+    seconds: float
+    step: int = 0
+    section: str | None = None
     binding: bool = True
+
+    @property
+    def cause(self) -> Cause:
+        return "test-timeout" if self.kind == "test" else "heartbeat-missed"
 
 
 def _marker(unit: Unit, name: Literal["stall_timeout", "timeout"]) -> float | None:
-    state = pytest_state(unit.roots[0]) if unit.kind == "test" else None
+    state = unit.roots[0].pytest_state if unit.kind == "test" else None
     value: float | None = getattr(state, name) if state else None
     return value
 
@@ -42,14 +53,8 @@ def _timed_sections(unit: Unit) -> list[tuple[ProcessHistory, str, float, float]
 
 
 def may_be_quiet(unit: Unit) -> bool:
-    """The whole unit may be, since the others are waiting for whoever is in the section."""
+    """A timed section in any process covers the whole unit, since the others wait for it."""
     return bool(_timed_sections(unit))
-
-
-def _last_step(process: ProcessHistory) -> str:
-    beat = process.sample.heartbeat
-    step = f" after step {beat.beats}" if beat and beat.beats else ""
-    return step + (f", in section {beat.sections[-1].name!r}" if beat and beat.sections else "")
 
 
 def _missed_beat(
@@ -63,10 +68,18 @@ def _missed_beat(
         is_bound = process.beat_at > NEVER and not view.is_idle(process)
         is_bound &= not (is_pytest and process.beat_at < process.test_since)
         if is_bound and (at := max(process.beat_at, excused_until) + limit) <= view.now:
-            silence = format_duration(view.now - process.beat_at)
-            text = f"has not beaten for {silence}{_last_step(process)}"
-            binding = settings.heartbeat_timeout is not None
-            missed.append(Overdue("heartbeat-missed", process, at, text, binding))
+            beat = process.sample.heartbeat or Heartbeat()
+            missed.append(
+                Overdue(
+                    "beat",
+                    process,
+                    at,
+                    seconds=view.now - process.beat_at,
+                    step=beat.beats,
+                    section=beat.sections[-1].name if beat.sections else None,
+                    binding=settings.heartbeat_timeout is not None,
+                )
+            )
     return min(missed, key=lambda overdue: overdue.at, default=None)
 
 
@@ -77,16 +90,11 @@ def overdue(
     for process, name, timeout, end in _timed_sections(unit):
         if (at := max(end, held_until + timeout)) <= view.now:
             step = process.sample.heartbeat.beats if process.sample.heartbeat else 0
-            after = f", after step {step}" if step else ""
-            text = (
-                f"has been in section {name!r} for more than its {format_duration(timeout)}{after}"
-            )
-            return Overdue("heartbeat-missed", process, at, text)
+            return Overdue("section", process, at, timeout, step, name)
     if unit.kind == "test" and (limit := _marker(unit, "timeout") or settings.test_timeout):
         runner = unit.roots[0]
         process = view.test_process(runner)
         started = runner.test_since if runner.test else process.first_seen
         if (at := max(started, held_until) + limit) <= view.now:
-            text = f"has run past its deadline of {format_duration(limit)}"
-            return Overdue("test-timeout", process, at, text)
+            return Overdue("test", process, at, limit)
     return _missed_beat(view, unit, settings, max(held_until, quiet_until))

@@ -3,9 +3,8 @@
 Times are on the job's clock, which stands still while the job or hangwatch is suspended.
 """
 
-from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
-from hangwatch.judge import catalogue
 from hangwatch.judge.progress.activity import BULK_BYTES, Activity
 from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
@@ -17,21 +16,23 @@ from hangwatch.judge.records import (
     alike_key,
     is_housekeeping,
 )
+from hangwatch.judge.stacks import PythonStack, read_threads, sets_alarm
+from hangwatch.libraries.matching import match_native, match_python
 from hangwatch.observe.model import (
     Look,
     ProcessSample,
     Snapshot,
     Stack,
-    ThreadStack,
     Trace,
 )
+from hangwatch.observe.tree import ProcessTree
 
 MAX_REMEMBERED_EXITS = 256
 _DISTINCT_DEEDS = 3
 _WAKEUP_BYTES = 32
 
 
-class History:
+class History(ProcessTree[ProcessHistory]):
     def __init__(self, longest_step: float, longest_gap: float) -> None:
         """No step of the clock is longer than `longest_step`. Two looks more than `longest_gap`
         apart do not show that a thread stayed in one place."""
@@ -43,7 +44,7 @@ class History:
         self.job_ancestors: tuple[int, ...] = ()
         self.outside_ranks: set[int] = set()
         self.strays: tuple[int, ...] = ()
-        self._children: dict[int, list[ProcessHistory]] = {}
+        super().__init__(self.processes, attrgetter("sample.parent"))
         self._longest_step, self._longest_gap = longest_step, longest_gap
         self._sampled_at: float | None = None
 
@@ -53,31 +54,6 @@ class History:
 
     def live(self) -> list[ProcessHistory]:
         return [process for process in self.processes.values() if process.alive]
-
-    def parent(self, process: ProcessHistory) -> ProcessHistory | None:
-        parent = self.processes.get(process.sample.parent)
-        is_older = parent and parent is not process and parent.sample.start <= process.sample.start
-        return parent if is_older else None
-
-    def children(self, process: ProcessHistory) -> list[ProcessHistory]:
-        return self._children.get(process.pid, [])
-
-    def ancestors(self, process: ProcessHistory) -> Iterator[ProcessHistory]:
-        current: ProcessHistory | None = process
-        for _ in self.processes:
-            if current is None or (current := self.parent(current)) is None:
-                return
-            yield current
-
-    def subtree(self, roots: Iterable[ProcessHistory]) -> list[ProcessHistory]:
-        """Parents come before their children. The dead are included."""
-        found: dict[int, ProcessHistory] = {}
-        pending = list(roots)[::-1]
-        while pending:
-            if (process := pending.pop()).pid not in found:
-                found[process.pid] = process
-                pending += self.children(process)[::-1]
-        return list(found.values())
 
     def add_snapshot(self, snapshot: Snapshot) -> None:
         is_first = self._sampled_at is None
@@ -100,10 +76,7 @@ class History:
                 )
             else:
                 step.advance(known, sample)
-        self._children = {}
-        for process in self.processes.values():
-            if parent := self.parent(process):
-                self._children.setdefault(parent.pid, []).append(process)
+        self.relink()
 
     def _record_exits(self, snapshot: Snapshot, samples: dict[int, ProcessSample]) -> None:
         for ended in snapshot.exits:
@@ -164,7 +137,7 @@ class History:
         thread.traced_at, thread.disturbed = self.now, True
 
     def _add_visits(self, thread: ThreadHistory, paths: set[int]) -> None:
-        """A scan keeps coming to other files. A poll has only so many, and soon runs out."""
+        """A scan keeps reaching new files, while a polling loop soon repeats its few."""
         if thread.visited and not paths <= thread.visited:
             # A loop's first trace shows only that the thread has moved since its last one.
             at = self.now if len(thread.traces) > 1 else thread.traced_at
@@ -176,8 +149,8 @@ class History:
     def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:
         if stack.error and process.main and process.main.stack and not process.has_moved:
             return
-        process.stack_error, process.sets_alarm = stack.error, stack.sets_alarm
-        stacks = {thread.tid: thread for thread in stack.threads}
+        process.stack_error, process.sets_alarm = stack.error, sets_alarm(stack, process.command)
+        stacks = dict(read_threads(stack, process.command))
         cut = set(stack.cut)
         for tid, thread in process.threads.items():
             thread.is_cut = tid in cut
@@ -188,7 +161,7 @@ class History:
         if process.main and process.main.stack and process.main.stack.numbers:
             process.numbers = process.main.stack.numbers
 
-    def _place(self, thread: ThreadHistory, stack: ThreadStack | None, is_continuous: bool) -> None:
+    def _place(self, thread: ThreadHistory, stack: PythonStack | None, is_continuous: bool) -> None:
         # A pool's thread with other locals has taken another task.
         if (
             stack
@@ -199,13 +172,13 @@ class History:
             thread.last[Activity.MOVED_ON] = thread.woke_at
         thread.stack = stack
         frames = thread.frames
-        thread.python_match = catalogue.match_python(frames)
+        thread.python_match = match_python(frames)
         thread.housekeeping = is_housekeeping(thread)
         # Frames inside the user's last call come and go while a library polls.
         outer = thread.shape[frames.index(thread.user_frame) :] if thread.user_frame else None
-        row = thread.python_match[0].name if thread.python_match else None
-        line = (row, outer or (None if row else thread.shape), stack.digest if stack else None)
-        loop = (row, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
+        rule = thread.python_match.rule if thread.python_match else None
+        line = (rule, outer or (None if rule else thread.shape), stack.digest if stack else None)
+        loop = (rule, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
         # A loop has only so many lines to wait on, so this cannot hide a hang for long.
         is_new = outer and thread.sample.blocked and hash(outer) not in thread.places
         if is_new and len(thread.places) < MAX_REMEMBERED_PLACES:
@@ -221,12 +194,12 @@ class History:
 
     def _add_native(self, process: ProcessHistory, stack: Stack) -> None:
         process.native_error = stack.error
-        for native in stack.threads:
-            thread = process.threads.get(native.tid or 0)
+        for tid, native in read_threads(stack, process.command):
+            thread = process.threads.get(tid or 0)
             calls = [frame.function for frame in native.frames if not frame.native]
             # It may have moved on between the two reads.
             if thread and calls == [frame.function for frame in thread.frames]:
-                thread.native, thread.native_match = native, catalogue.match_native(native.frames)
+                thread.native, thread.native_match = native, match_native(native.frames)
         # One pause serves every process that is blocked in the same way.
         if (source := process.main) and source.native:
             for other in self.live():
@@ -236,6 +209,6 @@ class History:
 
 
 def _is_suspended(root: ProcessSample, job_size: int) -> bool:
-    """One that has stopped itself, with nobody around to wake it, is stuck instead."""
+    """A lone process that has stopped itself is stuck instead, since nobody will wake it."""
     did_it = any(thread.blocked and thread.blocked.call == "own-signal" for thread in root.threads)
     return root.frozen or (root.state == "T" and not (did_it and job_size == 1))

@@ -13,7 +13,7 @@ from hangwatch.judge.progress.meter import Meter, Progress
 from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.schedule import Wanted
 from hangwatch.judge.verdict import Verdict
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.observe.model import Look, Request, Snapshot
 
 # How long a unit is quiet before the first close look, and before a certain hang is declared.
@@ -44,7 +44,7 @@ class Assessment:
     units: list[Unit]
     request: Request
     verdicts: list[Verdict] = field(default_factory=list)
-    graphs: list[Graph] = field(default_factory=list)
+    graphs: list[UnitGraph] = field(default_factory=list)
     progress: dict[tuple[object, ...], float] = field(default_factory=dict)
     overdue: set[tuple[object, ...]] = field(default_factory=set)
     guests: set[int] = field(default_factory=set)
@@ -55,7 +55,7 @@ class Judge:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         timeout = min(settings.stall_timeout, settings.heartbeat_timeout or settings.stall_timeout)
-        gap = max(timeout / 2, 4 * schedule.glance_interval(timeout))
+        gap = max(timeout / 2, 4 * schedule.stack_interval(timeout))
         self.history = History(longest_step=min(max(timeout / 3, 1.0), 3.0), longest_gap=gap)
         self._memories: dict[tuple[object, ...], _Memory] = {}
 
@@ -66,7 +66,7 @@ class Judge:
             self.history.add_look(observation)
 
     def assess(self, timeout: float | None = None, *, last_chance: bool = False) -> Assessment:
-        """`timeout` stands in for every stall timeout. With `last_chance`, no more can be
+        """`timeout` replaces every unit's stall timeout. With `last_chance`, no more can be
         observed, and verdicts rest on what is known."""
         view, wanted = JobView(self.history), Wanted()
         units = find_units(view)
@@ -89,7 +89,7 @@ class Judge:
 
 
 def _has_yet_to_notice(process: ProcessHistory, now: float) -> bool:
-    """It is still in the sleep that it was in when what it waits for was ended."""
+    """We have ended what it waits for, but it has not yet woken from its sleep to see that."""
     main = process.main
     if main is None or now - process.released_at > LONG_TIMEOUT:
         return False
@@ -121,11 +121,11 @@ class _UnitCheck:
             view, unit, settings, held_until=memory.held_until, quiet_until=memory.quiet_until
         )
         self.quiet_since = self.progress.at
-        self.graph: Graph | None = None
+        self.graph: UnitGraph | None = None
         self.guests: set[int] = set()
         if self.overdue or now - self.progress.doubted_at >= self.suspicion:
             late = self.overdue.process if self.overdue else None
-            self.graph = Graph(view, unit, self._working() if late else (), focus=late)
+            self.graph = UnitGraph(view, unit, self._working() if late else (), focus=late)
             self.guests = dependencies.guests(self.graph)
             outside = dependencies.progress_of(meter, self.graph)
             # Guests come and go with the wait, but the work that they did still counts.
@@ -147,8 +147,8 @@ class _UnitCheck:
 
     def examine(self, wanted: Wanted) -> bool:
         """Add what is still to be looked at. True if there is nothing."""
-        if glances := schedule.glances(self.meter, self.progress, self.timeout):
-            wanted.stacks |= glances
+        if stacks := schedule.stacks_to_read(self.meter, self.progress, self.timeout):
+            wanted.stacks |= stacks
             return False
         if self.graph is None:
             return True
@@ -160,7 +160,7 @@ class _UnitCheck:
         since = max((time for time in due if time <= self.now), default=self.now)
         return not schedule.close_look(self.graph, since, self.stall_timeout, wanted)
 
-    def _knows_its_guests(self) -> bool:
+    def _has_watched_outsiders(self) -> bool:
         """An outsider needs watching for a while before it can be called stuck."""
         known = self.meter.view.history.processes
         if any(
@@ -181,7 +181,7 @@ class _UnitCheck:
         # Beats that stopped with no deadline set matter only while the unit otherwise works.
         if overdue and (overdue.binding or quiet < self.suspicion):
             return Verdict(self.graph, self.quiet_since, self.timeout, active_at, overdue)
-        if not (self.is_hurried or self._knows_its_guests()):
+        if not (self.is_hurried or self._has_watched_outsiders()):
             return None
         verdict = Verdict(self.graph, self.quiet_since, self.timeout, active_at)
         is_due = quiet >= self.timeout or (

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.job.ownership import ends_a_shared_fixture, is_from_setup, owned_by_test
-from hangwatch.judge.job.ranks import is_infrastructure
-from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.waits.graph import Graph
-from hangwatch.judge.waits.process_waits import is_pool_worker
+from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.libraries.rules import CodeRole, Kind
 
 
 @dataclass(frozen=True)
@@ -28,14 +26,14 @@ def _pids(processes: list[ProcessHistory]) -> tuple[int, ...]:
     return tuple(process.pid for process in processes if not process.sample.outside)
 
 
-def _stuck_ranks(graph: Graph) -> set[int]:
+def _stuck_ranks(graph: UnitGraph) -> set[int]:
     """Ranks that wait for each other serve no later test, unless they only await a request."""
     if not graph.ranks or any(node.link.anyone for node in graph.end_nodes):
         return set()
     return {*graph.nodes, *(rank.pid for group in graph.unit.groups for rank in group.live)}
 
 
-def _of_no_further_use(graph: Graph, test: ProcessHistory) -> set[int]:
+def _of_no_further_use(graph: UnitGraph, test: ProcessHistory) -> set[int]:
     """Whoever started them, these cannot serve a later test."""
     history, node = graph.view.history, graph.nodes.get(test.pid)
     if ends_a_shared_fixture(test):
@@ -43,15 +41,17 @@ def _of_no_further_use(graph: Graph, test: ProcessHistory) -> set[int]:
     exiting = node.wait.child if node and node.wait else None
     found = [child for child in history.children(test) if child.sample.inner_pid == exiting]
     # One that is stuck in the test's task would keep its pool from ever closing.
-    found += [node.process for node in graph.nodes.values() if is_pool_worker(node.process)]
+    found += [
+        node.process for node in graph.nodes.values() if CodeRole.POOL_WORKER in node.process.roles
+    ]
     return _stuck_ranks(graph) | {process.pid for process in history.subtree(found)}
 
 
-def _test_stages(graph: Graph) -> list[Stage]:
+def _test_stages(graph: UnitGraph) -> list[Stage]:
     view, runner = graph.view, graph.unit.roots[0]
     test = view.test_process(runner)
     unwanted = _of_no_further_use(graph, test)
-    others = [p for p in graph.unit.live if p not in (test, runner) and not is_infrastructure(p)]
+    others = [p for p in graph.unit.live if p not in (test, runner) and not p.is_infrastructure]
     owned = owned_by_test(view, test, others)
     # What a fixture started is for its teardown to end, unless it is part of the hang.
     own = [
@@ -64,7 +64,7 @@ def _test_stages(graph: Graph) -> list[Stage]:
     whole = Stage(_pids([test, *own, *strays]))
     # An idle worker may hold its pool's queue lock, for which the pool's cleanup then waits.
     own = [process for process in own if not view.is_idle(process)]
-    state, stages = pytest_state(test), []
+    state, stages = test.pytest_state, []
     if state and state.interrupt_signal and view.kind(test) is not Kind.STOPPED:
         stages.append(Stage(_pids(own), state.interrupt_signal, test.pid))
     if view.pytest_roles.get(test.pid) == "controller":
@@ -79,7 +79,7 @@ def _test_stages(graph: Graph) -> list[Stage]:
     return [*stages, whole]
 
 
-def plan(graph: Graph) -> list[Stage]:
+def plan(graph: UnitGraph) -> list[Stage]:
     unit = graph.unit
     if unit.kind == "test":
         return _test_stages(graph)
@@ -90,7 +90,9 @@ def plan(graph: Graph) -> list[Stage]:
     return [Stage(_pids([*unit.roots, *unnumbered, *culprits]))]
 
 
-def waiters_for(ended: Set[int], view: JobView, suspects: Iterable[Graph]) -> list[ProcessHistory]:
+def waiters_for(
+    ended: Set[int], view: JobView, suspects: Iterable[UnitGraph]
+) -> list[ProcessHistory]:
     """Who must get time to react now: a launcher may restart them, and a lock may be free."""
     history = view.history
     dead = filter(None, map(history.processes.get, ended))

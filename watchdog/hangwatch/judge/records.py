@@ -4,17 +4,18 @@ import math
 from dataclasses import dataclass, field
 
 from hangwatch.incident.model import Frame
-from hangwatch.judge import catalogue
-from hangwatch.judge.catalogue import Row
 from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.stacks import Number, PythonStack
+from hangwatch.libraries.matching import Match, program_of, thread_traits
+from hangwatch.libraries.pytest import TEST_VARIABLE
+from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program, ThreadTrait
+from hangwatch.observe.inside_model import PytestState
 from hangwatch.observe.model import (
     Exit,
-    Number,
     ProcessSample,
     Recorder,
     Resource,
     ThreadSample,
-    ThreadStack,
     Trace,
 )
 
@@ -34,23 +35,29 @@ class Sighting:
 
 @dataclass(eq=False)
 class ThreadHistory:
-    """`visited` adds up that of its traces. `awaited_files` has the time at which it was first
-    seen waiting for each, and `rested_at` is when it was last seen in any other sleep.
-    `is_cut` is for a Python thread whose stack a limit has left out."""
+    """One thread. Times are on the job's clock.
+
+    `last` has the last time of each activity. `line` is how long it has been seen at one line
+    with the same locals, and `loop` in one function. `places`, `deeds` and `visited` hold
+    checksums of the lines that it waited on, what it changed or sent, and the paths that it tried.
+    `awaited_files` has when it was first seen waiting for each file, and `rested_at` is when it
+    was last seen in any other sleep. `disturbed` is set while our own pause explains its waking,
+    and `is_cut` for a Python thread whose stack a limit has left out.
+    """
 
     sample: ThreadSample
     first_seen: float
     last: Times = field(default_factory=dict)
     woke_at: float = NEVER
     awake_after: float = NEVER
-    stack: ThreadStack | None = None
-    python_match: tuple[Row, str] | None = None
+    stack: PythonStack | None = None
+    python_match: Match | None = None
     housekeeping: bool = False
     line: Sighting | None = None
     loop: Sighting | None = None
     places: set[int] = field(default_factory=set)
-    native: ThreadStack | None = None
-    native_match: tuple[Row, str] | None = None
+    native: PythonStack | None = None
+    native_match: Match | None = None
     traces: list[Trace] = field(default_factory=list)
     deeds: set[int] = field(default_factory=set)
     visited: set[int] = field(default_factory=set)
@@ -67,6 +74,14 @@ class ThreadHistory:
     @property
     def frames(self) -> tuple[Frame, ...]:
         return self.stack.frames if self.stack else ()
+
+    @property
+    def roles(self) -> frozenset[CodeRole]:
+        return self.stack.roles if self.stack else frozenset()
+
+    @property
+    def traits(self) -> ThreadTrait:
+        return thread_traits(self.sample.name)
 
     @property
     def user_frame(self) -> Frame | None:
@@ -117,6 +132,10 @@ class ProcessHistory:
         return self.sample.pid
 
     @property
+    def start(self) -> int:
+        return self.sample.start
+
+    @property
     def alive(self) -> bool:
         return self.exit is None
 
@@ -130,17 +149,36 @@ class ProcessHistory:
         return " ".join(self.sample.argv) or self.sample.name
 
     @property
+    def program(self) -> Program | None:
+        return program_of(self.command, forked=self.sample.forked)
+
+    @property
+    def is_fork_server(self) -> bool:
+        return self.program is Program.FORK_SERVER
+
+    @property
+    def is_infrastructure(self) -> bool:
+        return self.program in INFRASTRUCTURE
+
+    @property
+    def roles(self) -> frozenset[CodeRole]:
+        """Those of its main thread."""
+        return main.roles if (main := self.main) else frozenset()
+
+    @property
+    def pytest_state(self) -> PytestState | None:
+        return self.sample.heartbeat.pytest if self.sample.heartbeat else None
+
+    @property
     def is_in_setup(self) -> bool:
-        return self.sample.variables.get("PYTEST_CURRENT_TEST", "").endswith(" (setup)")
+        return self.sample.variables.get(TEST_VARIABLE, "").endswith(" (setup)")
 
     @property
     def main(self) -> ThreadHistory | None:
-        """The thread that does the process's work. Old xdist runs tests outside the first one."""
+        """The thread that does the process's work, which is nearly always the first."""
         first = self.threads.get(self.pid) or next(iter(self.threads.values()), None)
-        if first and first.python_match and first.python_match[0].name == "idle-execnet":
-            for thread in self.threads.values():
-                if any(frame.function.endswith("pytest_runtestloop") for frame in thread.frames):
-                    return thread
+        if first and first.python_match and (role := first.python_match.rule.work_is_in):
+            return next((t for t in self.threads.values() if role in t.roles), first)
         return first
 
     @property
@@ -153,13 +191,13 @@ class ProcessHistory:
 
 
 def alike_key(thread: ThreadHistory) -> object:
+    """Equal for threads that are blocked in the same way."""
     blocked = thread.sample.blocked
     return thread.shape, blocked and blocked.call
 
 
 def is_housekeeping(thread: ThreadHistory) -> bool:
     if thread.stack is None:
-        return bool(catalogue.HOUSEKEEPING_THREADS.fullmatch(thread.sample.name))
-    places = (f"{frame.file}:{catalogue.bare_name(frame)}" for frame in thread.frames)
+        return ThreadTrait.BACKGROUND in thread.traits
     is_main = thread.name == "MainThread" or thread.user_frame is not None
-    return not is_main and any(map(catalogue.HOUSEKEEPING_FRAMES.search, places))
+    return not is_main and CodeRole.BACKGROUND in thread.roles

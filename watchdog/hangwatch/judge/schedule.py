@@ -1,23 +1,24 @@
-"""What is worth a closer look, and when: counters, then Python stacks, then whatever pauses."""
+"""What to look at next, cheapest first: counters, Python stacks, then looks that pause."""
 
 from dataclasses import dataclass, field
 
-from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.meter import MAX_LOOKED_AT, Meter, Progress
 from hangwatch.judge.progress.noise import is_napping
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
 from hangwatch.judge.waits import threads
-from hangwatch.judge.waits.classify import POLLING_SECONDS, could_be_native_wait
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.classify import could_be_native_wait
+from hangwatch.judge.waits.timeouts import POLLING_SECONDS
+from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.libraries.rules import Kind
 from hangwatch.observe.model import Request
 
 QUIET_SECONDS = 1.5
 MAX_TRACES = 8
 
 
-def glance_interval(stall_timeout: float) -> float:
+def stack_interval(stall_timeout: float) -> float:
     return min(max(stall_timeout / 10, 1.0), 5.0)
 
 
@@ -51,16 +52,16 @@ def _is_asleep(process: ProcessHistory, since: float) -> bool:
     return all(thread.woke_at <= since for thread in threads)
 
 
-def glances(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
+def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     """Non-pausing stacks, where the counters leave doubt."""
     now = meter.now
     if now - progress.sure_at < QUIET_SECONDS:
         return set()
-    since = max(now - glance_interval(stall_timeout), progress.sure_at)
+    since = max(now - stack_interval(stall_timeout), progress.sure_at)
     live = meter.unit.live[:MAX_LOOKED_AT]
     if now - progress.at >= QUIET_SECONDS:
         # A sleeper's stack will be the same later, and most sleeps end before that.
-        if now - progress.at < glance_interval(stall_timeout):
+        if now - progress.at < stack_interval(stall_timeout):
             live = [p for p in live if not _is_asleep(p, progress.at)]
         return {p.pid for p in live if _is_stale(p, min(max(since, progress.at + 1e-3), now))}
     active = [p for p in live if now - meter.by_process[p.pid].at < QUIET_SECONDS]
@@ -86,13 +87,13 @@ def _natives(view: JobView, processes: list[ProcessHistory], stall_timeout: floa
 
 
 def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory) -> bool:
-    blocked, row = thread.sample.blocked, thread.python_match and thread.python_match[0]
+    blocked, rule = thread.sample.blocked, thread.python_match and thread.python_match.rule
     if blocked is None or blocked.timeout is None or blocked.timeout > POLLING_SECONDS * 1.2:
         return False
     is_listening = (
         blocked.call == "poll"
         and not thread.native_match
-        and (not row or row.kind is Kind.EVENT_LOOP)
+        and (not rule or rule.kind is Kind.EVENT_LOOP)
     )
     is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
     # One that was found polling is traced again for the verdict: it may be at its next file.
@@ -116,7 +117,7 @@ def _traces(view: JobView, processes: list[ProcessHistory], since: float) -> set
     return set(found[:MAX_TRACES])
 
 
-def close_look(graph: Graph, since: float, stall_timeout: float, wanted: Wanted) -> bool:
+def close_look(graph: UnitGraph, since: float, stall_timeout: float, wanted: Wanted) -> bool:
     """Ask for what a verdict needs and has not been read since `since`. False if all is there."""
     view = graph.view
     involved = {p.pid: p for p in graph.unit.live[:MAX_LOOKED_AT]}

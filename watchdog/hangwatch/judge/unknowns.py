@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from hangwatch.injob.layout import MAX_SECTIONS
+from hangwatch.judge.decision import Decision, Reason, spare
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.linux.model import Blocked
 from hangwatch.observe.model import TERMINALS, Unseen
 
-_GAPS: dict[Unseen | None, str] = {
-    "counters": "has I/O counters that cannot be read",
-    "threads": "has too many threads to follow",
-    "descriptors": "has too many descriptors to follow",
+_GAPS: dict[Unseen | None, Reason] = {
+    "counters": Reason.UNREADABLE_COUNTERS,
+    "threads": Reason.TOO_MANY_THREADS,
+    "descriptors": Reason.TOO_MANY_DESCRIPTORS,
 }
 
 
@@ -26,15 +27,15 @@ def _other_ends(process: ProcessHistory, name: str, *, is_written: bool) -> tupl
     return resource.readers if is_written else resource.writers
 
 
-def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator[str]:
+def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator[Decision]:
     """A pipe or a socket blocks only while it has another end, whether or not we can see it."""
     for names, is_written in ((blocked.writes, True), (blocked.reads, False)):
         for name in names:
             if _other_ends(process, name, is_written=is_written) == ():
-                yield f"{'reader' if is_written else 'writer'} of {name}"
+                yield spare(Reason.UNSEEN_READER if is_written else Reason.UNSEEN_WRITER, name)
 
 
-def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
+def _held_up_output(graph: UnitGraph, process: ProcessHistory) -> Iterator[Decision]:
     """Any thread counts: the rest may be waiting for it in a queue or on a logging lock."""
     known = graph.view.history.processes
     for blocked in (thread.sample.blocked for thread in process.threads.values()):
@@ -46,29 +47,27 @@ def _held_up_output(graph: Graph, process: ProcessHistory) -> Iterator[str]:
             if readers is not None and all(
                 p not in known or known[p].sample.outside for p in readers
             ):
-                yield f"pid {process.pid} waits for its output to be read outside the job"
+                yield spare(Reason.UNREAD_OUTPUT, process.pid)
 
 
-def _may_hide_work(graph: Graph, process: ProcessHistory, quiet_since: float) -> bool:
-    """One that has not run has done nothing, but another user's may wait for anything."""
+def _may_hide_work(graph: UnitGraph, process: ProcessHistory, quiet_since: float) -> bool:
+    """A process that has not run has done no work. But another user's may wait for any."""
     has_run = any(thread.woke_at > quiet_since for thread in process.threads.values())
     is_foreign = all(root.sample.uid != process.sample.uid for root in graph.unit.roots)
     is_awaited = process.pid in graph.nodes and (is_foreign or process.sample.unseen == "threads")
     return has_run or is_awaited
 
 
-def unknowns(graph: Graph, quiet_since: float) -> Iterator[str]:
-    """Each in words."""
+def unknowns(graph: UnitGraph, quiet_since: float) -> Iterator[Decision]:
     for node in graph.end_nodes:
         if blocked := node.thread and node.thread.sample.blocked:
-            for end in _waits_for_the_unseen(node.process, blocked):
-                yield f"it waits for a {end} that cannot be seen from here"
+            yield from _waits_for_the_unseen(node.process, blocked)
             if blocked.is_partial:
-                yield f"not all that pid {node.process.pid} waits for can be seen"
+                yield spare(Reason.PARTLY_SEEN_WAIT, node.pid)
     awaited = [node.process for node in graph.nodes.values() if node.process.alive]
     for process in dict.fromkeys((*awaited, *graph.unit.live)):
         yield from _held_up_output(graph, process)
         if (gap := process.sample.unseen) in _GAPS and _may_hide_work(graph, process, quiet_since):
-            yield f"pid {process.pid} {_GAPS[gap]}"
+            yield spare(_GAPS[gap], process.pid)
         if (beat := process.sample.heartbeat) and len(beat.sections) >= MAX_SECTIONS:
-            yield f"pid {process.pid} has too many open sections to follow"
+            yield spare(Reason.TOO_MANY_SECTIONS, process.pid)

@@ -5,13 +5,14 @@ import os
 import re
 from typing import NamedTuple
 
+from hangwatch.libraries import gpu, torch
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.model import Library
 
 MAX_MAPS_BYTES = 8 << 20
 _LIBRARIES: dict[Library, re.Pattern[bytes]] = {
-    "torch": re.compile(rb"/lib(?:torch|c10)"),
-    "gpu": re.compile(rb"/lib(?:cudart|cuda\.|nccl|rccl|amdhip64|hsa-runtime)"),
+    "torch": re.compile(torch.SHARED_OBJECTS),
+    "gpu": re.compile(gpu.SHARED_OBJECTS),
 }
 _PYTHON = re.compile(r"(?:^|/)(?:lib)?python[\d.]*[a-z]{0,2}(?:\.so[\d.]*)?(?: \(deleted\))?$")
 _LIBC = re.compile(r"/(?:libc\.so\.\d|libc-[\d.]+\.so|ld-musl-[^/]+)$")

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from hangwatch.incident.model import Frame, Gpu
+from hangwatch.incident.model import Gpu
 from hangwatch.linux.model import Blocked, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
@@ -99,45 +99,57 @@ class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
     exits: tuple[Exit, ...] = ()
 
 
-class Number(Observation, frozen=True, kw_only=True):
-    """A small integer in a local variable, which may be a rank or a world size."""
+class StackFrame(Observation, frozen=True, kw_only=True):
+    """One call. `digest` changes with its locals, which are not kept, and `numbers` are the few
+    that may be a rank or a world size. `source` is missing for installed files.
+
+    The rest shows what other threads share with the first. That thread's frames have `receiver`,
+    the address of the first local; `awaited_names`, which the line and the loops around it wait
+    on; and `checks_threads`, if those ask whether a thread is alive. The frames of other threads
+    have `holds`, the receivers among their locals, and `mentions`, the awaited names that their
+    function uses.
+    """
 
     function: str
-    name: str
-    value: int
-    user: bool = False
+    file: str
+    line: int | None = None
+    native: bool = False
+    source: str | None = None
+    digest: int = 0
+    numbers: tuple[tuple[str, int], ...] = ()
+    receiver: int = 0
+    awaited_names: tuple[str, ...] = ()
+    checks_threads: bool = False
+    holds: tuple[int, ...] = ()
+    mentions: tuple[str, ...] = ()
 
 
 class ThreadStack(Observation, frozen=True, kw_only=True):
     """A Python thread, innermost frame first.
 
-    `digest` changes with the locals of user code, which are not kept. `timeout` is the value of
-    the innermost `timedelta` named timeout; `joins` is the thread that this one is joining,
-    and `feeders` are threads that refer to what it waits on.
+    `timeout` is the value of the innermost `timedelta` named timeout, and `joins` the thread that
+    this one is joining.
     """
 
     tid: int | None
     name: str | None
-    frames: tuple[Frame, ...]
-    digest: int = 0
-    numbers: tuple[Number, ...] = ()
+    frames: tuple[StackFrame, ...]
     timeout: float | None = None
     daemon: bool | None = None
     joins: int | None = None
-    feeders: tuple[int, ...] = ()
 
 
 class Stack(Observation, frozen=True, kw_only=True):
-    """`sets_alarm` says that its source does: /proc does not show a pending alarm.
+    """One process's threads. `cut` has the Python threads that a limit has left out.
 
-    `cut` has the Python threads that a limit has left out.
+    `alarm_files` are the source files that set an alarm, since /proc does not show a pending one.
     """
 
     pid: int
     native: bool = False
     threads: tuple[ThreadStack, ...] = ()
     cut: tuple[int, ...] = ()
-    sets_alarm: bool = False
+    alarm_files: tuple[str, ...] = ()
     error: str | None = None
 
 

@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from hangwatch.errors import HangwatchError
+from hangwatch.libraries.launchers import RANK_VARIABLE
+from hangwatch.libraries.pytest import TEST_VARIABLE
+from hangwatch.libraries.torch import RECORDER_VARIABLE
 from hangwatch.linux import gpu, procfs, sockets
 from hangwatch.linux.pool import Pool
 from hangwatch.masking.secrets import Secrets
@@ -23,7 +26,7 @@ from hangwatch.observe.model import (
     Snapshot,
     Trace,
 )
-from hangwatch.observe.origin import TEST_VARIABLE, Origin
+from hangwatch.observe.origin import Origin
 from hangwatch.observe.polling import trace_thread
 from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
@@ -210,7 +213,11 @@ class Observer:
                 same_network = procfs.link(f"/proc/{pid}/ns/net") == procfs.link(
                     f"/proc/{next(iter(peers))}/ns/net"
                 )
-                if same_network and "RANK" in variables and _rendezvous(uid, variables) in wanted:
+                if (
+                    same_network
+                    and RANK_VARIABLE in variables
+                    and _rendezvous(uid, variables) in wanted
+                ):
                     found.append(pid)
         return tuple(found)
 
@@ -226,7 +233,7 @@ def _rendezvous(uid: int, variables: dict[str, str]) -> tuple[int, str, str | No
 
 def _read_recorder(sample: ProcessSample) -> Recorder | None:
     own = sample.heartbeat.recorder_socket if sample.heartbeat else None
-    if not (path := own or sample.variables.get("TORCH_WORKER_SERVER_SOCKET")):
+    if not (path := own or sample.variables.get(RECORDER_VARIABLE)):
         return None
     try:
         return Recorder(pid=sample.pid, groups=read_recorder(sample.pid, path, RECORDER_DEADLINE))

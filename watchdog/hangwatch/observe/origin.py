@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from hangwatch.incident.model import CiJob, Job
 from hangwatch.incident.sealing import seal
+from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.masking.secrets import Secrets, join_arguments
 from hangwatch.observe.variables import current_variables, secrets_of, variables_at_exec
 from hangwatch.text import shorten
 
-TEST_VARIABLE = "PYTEST_CURRENT_TEST"
 _LEG_VARIABLE = "RUNNER_TRACKING_ID"
 # Each system's job id and link, as templates over its variables.
 _CI_SYSTEMS = (

@@ -1,4 +1,4 @@
-"""Stacks from py-spy. Locals are read for a few numbers and then dropped."""
+"""A process's stacks. Of its locals, only checksums, addresses and a few numbers are kept."""
 
 import functools
 import re
@@ -7,14 +7,14 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 
-import msgspec
-
-from hangwatch.cpython import objects, source_hints
-from hangwatch.incident.model import Frame
+from hangwatch.cpython import objects, py_spy, source_hints
+from hangwatch.cpython.py_spy import DumpedFrame, DumpedThread, DumpError
+from hangwatch.incident.model import NOT_PYTHON
+from hangwatch.libraries.matching import is_installed, roles_of_call
+from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.tools import py_spy_path, run_tool
-from hangwatch.observe.model import Number, ProcessSample, Stack, ThreadStack
+from hangwatch.observe.model import ProcessSample, Stack, StackFrame, ThreadStack
 from hangwatch.text import shorten
 
 MAX_THREADS = 256
@@ -23,40 +23,12 @@ MAX_NAME = 400
 _MAX_SOURCE_BYTES = 2 << 20
 _MAX_SOURCE_FILES = 64
 _MAX_RANK = 1 << 17
-_ATTEMPTS = 3
-_PY_SPY_THREADS = 4096
-_NOT_USER_CODE = re.compile(
-    r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/|^<frozen |^<shim>"
-    r"|/bin/(?:pytest|py\.test|torchrun|deepspeed|accelerate)$"
-)
-_GENERATED_ENTRY = re.compile(r"from multiprocessing\.|exec\(eval\(sys\.stdin|^\[pytest-xdist")
+_MAX_NUMBERS = 64
 _NAMED_NUMBERS = re.compile(r"rank|world|nprocs|^(?:group_)?(?:src|dst)$")
 
 
-class _Local(msgspec.Struct):
-    name: str
-    addr: int = 0
-    arg: bool = False
-    repr: str | None = None
-
-
-class _Frame(msgspec.Struct):
-    name: str
-    filename: str
-    line: int = 0
-    module: str | None = None
-    locals: list[_Local] | None = None
-
-
-class _Thread(msgspec.Struct):
-    thread_id: int
-    frames: list[_Frame]
-    thread_name: str | None = None
-    os_thread_id: int | None = None
-
-
-def _most_telling(threads: Sequence[_Thread]) -> Sequence[_Thread]:
-    """Within the limit and in their order. Most of a crowd are alike, so rare stacks stay."""
+def _rarest(threads: Sequence[DumpedThread]) -> Sequence[DumpedThread]:
+    """As many as the limit allows, in their order. Of many threads most are alike, and are cut."""
     if len(threads) <= MAX_THREADS:
         return threads
     shapes = [tuple((f.filename, f.line) for f in thread.frames) for thread in threads]
@@ -65,17 +37,46 @@ def _most_telling(threads: Sequence[_Thread]) -> Sequence[_Thread]:
     return [threads[at] for at in sorted(rarest[:MAX_THREADS])]
 
 
+def _within_limit(frames: list[DumpedFrame]) -> list[DumpedFrame]:
+    if len(frames) <= MAX_FRAMES:
+        return frames
+    gap = DumpedFrame(f"[{len(frames) - MAX_FRAMES} frames cut]", "<frozen cut>")
+    return [*frames[: MAX_FRAMES // 2], gap, *frames[-MAX_FRAMES // 2 :]]
+
+
+def _receiver(frame: DumpedFrame) -> int:
+    return frame.locals[0].addr if frame.locals else 0
+
+
+def _numbers(frame: DumpedFrame) -> tuple[tuple[str, int], ...]:
+    """Locals that are named like a rank, and arguments that may number sibling processes."""
+    roles = roles_of_call(frame.filename, frame.name)
+    keeps_arguments = CodeRole.NUMBERS_ITS_CHILDREN in roles or not is_installed(frame.filename)
+    return tuple(
+        (local.name, int(local.repr))
+        for local in frame.locals or ()
+        if local.repr and re.fullmatch(r"\d{1,6}", local.repr, re.ASCII)
+        if (local.arg and keeps_arguments) or _NAMED_NUMBERS.search(local.name)
+        if int(local.repr) < _MAX_RANK
+    )[:_MAX_NUMBERS]
+
+
 class _Reader:
     """Turns py-spy's threads into ours, for one process."""
 
-    def __init__(self, process: ProcessSample, memory: Memory, raw: Sequence[_Thread]) -> None:
-        self.process, self.memory, self.threads = process, memory, _most_telling(raw)
+    def __init__(self, process: ProcessSample, memory: Memory, raw: Sequence[DumpedThread]) -> None:
+        self.process, self.memory, self.threads = process, memory, _rarest(raw)
         self.host_tids = {sample.inner_tid: sample.tid for sample in process.threads}
         self.tids = {thread.thread_id: self.find_tid(thread) for thread in raw}
         self.sources: dict[str, list[bytes]] = {}
-        self.has_generated_entry = bool(_GENERATED_ENTRY.search(" ".join(process.argv)))
+        self.mentions = functools.cache(self._mentions)
+        # Other threads are compared only with the first, which bounds what is kept of them.
+        first = [t for t in self.threads if self.tids[t.thread_id] == process.pid and len(raw) > 1]
+        frames = [frame for thread in first for frame in _within_limit(thread.frames)]
+        self.receivers = set(map(_receiver, frames)) - {0}
+        self.awaited = {name for frame in frames for name in self.loop_at(frame).names}
 
-    def find_tid(self, thread: _Thread) -> int | None:
+    def find_tid(self, thread: DumpedThread) -> int | None:
         """py-spy has no tid before Python 3.11, and a container's is not ours."""
         tids = self.host_tids
         if thread.os_thread_id in tids:
@@ -89,180 +90,116 @@ class _Reader:
         return next((tids[number] for number in glibc_first if number in tids), None)
 
     def lines(self, name: str) -> list[bytes]:
-        if name not in self.sources and len(self.sources) < _MAX_SOURCE_FILES:
+        """Installed files are not read: they are many and large, and never quoted."""
+        is_wanted = name not in self.sources and not is_installed(name)
+        if is_wanted and len(self.sources) < _MAX_SOURCE_FILES:
             data = jobfiles.read_file(self.process.pid, name, _MAX_SOURCE_BYTES) or b""
             self.sources[name] = data.splitlines()
         return self.sources.get(name, [])
 
-    def source(self, frame: _Frame) -> str | None:
+    def source(self, frame: DumpedFrame) -> str | None:
         lines = self.lines(frame.filename)
         if not 0 < frame.line <= len(lines):
             return None
         return shorten(procfs.decode(lines[frame.line - 1]).lstrip("\ufeff").strip(), 200)
 
-    def is_user_code(self, frame: _Frame) -> bool:
-        is_generated = self.has_generated_entry and frame.filename == "<string>"
-        return not (
-            frame.module is not None or is_generated or _NOT_USER_CODE.search(frame.filename)
-        )
+    def loop_at(self, frame: DumpedFrame) -> source_hints.Awaited:
+        lines = self.lines(frame.filename) if frame.module is None else []
+        return source_hints.awaited_at(lines, frame.line)
 
-    def frame(self, raw: _Frame) -> Frame:
-        user = self.is_user_code(raw)
-        return Frame(
-            function=shorten(raw.name, MAX_NAME),
-            file=shorten(raw.filename, MAX_NAME),
+    def _mentions(self, file: str, line: int) -> tuple[str, ...]:
+        return source_hints.names_in_function(self.lines(file), line, self.awaited)
+
+    def frame(self, raw: DumpedFrame, *, is_first_thread: bool) -> StackFrame:
+        function, file = shorten(raw.name, MAX_NAME), shorten(raw.filename, MAX_NAME)
+        if raw.module is not None:
+            return StackFrame(function=function, file=file, line=raw.line or None, native=True)
+        values = raw.locals or ()
+        awaited = self.loop_at(raw) if is_first_thread else source_hints.Awaited()
+        held = () if is_first_thread else (v.addr for v in values if v.addr in self.receivers)
+        return StackFrame(
+            function=function,
+            file=file,
             line=raw.line or None,
-            native=raw.module is not None,
-            user=user,
-            source=self.source(raw) if user else None,
+            source=self.source(raw),
+            digest=zlib.crc32("".join(local.repr or "" for local in values).encode()),
+            numbers=_numbers(raw),
+            receiver=_receiver(raw) if is_first_thread and self.receivers else 0,
+            awaited_names=awaited.names,
+            checks_threads=awaited.checks_threads,
+            holds=tuple(held),
+            mentions=() if is_first_thread else self.mentions(raw.filename, raw.line),
         )
 
-    def timeout(self, frames: Sequence[_Frame]) -> float | None:
+    def timeout(self, frames: Sequence[DumpedFrame]) -> float | None:
         for frame in frames[:4]:
             for local in frame.locals or ():
                 if local.name == "timeout":
                     return objects.timedelta_seconds(self.memory, local.addr)
         return None
 
-    def joined_thread(self, frames: Sequence[_Frame]) -> int | None:
+    def joined_thread(self, frames: Sequence[DumpedFrame]) -> int | None:
         for frame in frames[:3]:
             is_join = frame.name.endswith(("join", "_wait_for_tstate_lock"))
             if is_join and frame.filename.endswith("/threading.py") and frame.locals:
-                address = frame.locals[0].addr
-                found = objects.thread_identifier(self.memory, address, self.tids)
+                found = objects.thread_identifier(self.memory, _receiver(frame), self.tids)
                 return self.tids[found] if found else None
         return None
 
-    def is_daemon(self, frames: Sequence[_Frame]) -> bool | None:
+    def is_daemon(self, frames: Sequence[DumpedFrame]) -> bool | None:
         if not (frames and frames[-1].name.endswith("_bootstrap") and frames[-1].locals):
             return None
-        return objects.is_daemon(self.memory, frames[-1].locals[0].addr)
+        return objects.is_daemon(self.memory, _receiver(frames[-1]))
 
-    def feeders(self, waiter: _Thread) -> tuple[int, ...]:
-        """Threads that hold the object that `waiter` waits on, or whose code names it."""
-        own = [frame for frame in waiter.frames if self.is_user_code(frame)]
-        if not own or len(self.threads) == 1:
-            return ()
-        called = waiter.frames[: waiter.frames.index(own[0])]
-        awaited = called[-1].locals[0].addr if called and called[-1].locals else None
-        names = source_hints.awaited_names(self.lines(own[0].filename), own[0].line)
-
-        @functools.cache
-        def mentions(file: str, line: int) -> bool:
-            return source_hints.function_mentions(self.lines(file), line, names)
-
-        return tuple(
-            tid
-            for other in self.threads
-            if other is not waiter and (tid := self.tids[other.thread_id])
-            if any(
-                any(local.addr == awaited for local in frame.locals or ())
-                or mentions(frame.filename, frame.line)
-                for frame in other.frames[:MAX_FRAMES]
-                if self.is_user_code(frame)
-            )
-        )
-
-    def thread(self, raw: _Thread) -> ThreadStack:
-        kept = raw.frames
-        if len(kept) > MAX_FRAMES:
-            gap = _Frame(f"[{len(kept) - MAX_FRAMES} frames cut]", "<frozen cut>")
-            kept = [*kept[: MAX_FRAMES // 2], gap, *kept[-MAX_FRAMES // 2 :]]
-        frames = tuple(map(self.frame, kept))
-        digest, numbers = 0, []
-        for frame, original in zip(frames, kept, strict=True):
-            for local in original.locals or ():
-                text = local.repr or ""
-                if frame.user or local.name == "work_item":  # An executor's present task.
-                    digest = zlib.crc32(text.encode(), digest)
-                if _is_wanted(local, frame) and re.fullmatch(r"\d{1,6}", text, re.ASCII):
-                    function = frame.function.rpartition(".")[2]
-                    numbers.append(
-                        Number(function=function, name=local.name, value=int(text), user=frame.user)
-                    )
+    def thread(self, raw: DumpedThread) -> ThreadStack:
+        tid, frames = self.tids[raw.thread_id], _within_limit(raw.frames)
         return ThreadStack(
-            tid=self.tids[raw.thread_id],
+            tid=tid,
             name=raw.thread_name and shorten(raw.thread_name, MAX_NAME),
-            frames=frames,
-            digest=digest,
-            numbers=tuple(number for number in numbers if number.value < _MAX_RANK)[:64],
-            timeout=self.timeout(kept),
-            daemon=self.is_daemon(kept),
-            joins=self.joined_thread(kept),
-            feeders=self.feeders(raw) if self.tids[raw.thread_id] == self.process.pid else (),
+            frames=tuple(self.frame(f, is_first_thread=tid == self.process.pid) for f in frames),
+            timeout=self.timeout(frames),
+            daemon=self.is_daemon(frames),
+            joins=self.joined_thread(frames),
         )
-
-
-def _is_wanted(local: _Local, frame: Frame) -> bool:
-    """By its name, or as an argument that may number sibling processes."""
-    is_entry = frame.user or frame.file.endswith("torch/multiprocessing/spawn.py")
-    return bool(_NAMED_NUMBERS.search(local.name)) or (local.arg and is_entry)
 
 
 def parse_dump(process: ProcessSample, output: bytes, native: bool) -> Stack:
     try:
-        raw = msgspec.json.decode(procfs.decode(output), type=list[_Thread])
-    except (msgspec.MsgspecError, RecursionError):
-        return Stack(pid=process.pid, native=native, error="py-spy's output could not be parsed")
-    # A thread that could not be started leaves a state with no frames and its starter's id.
-    running = {thread.thread_id for thread in raw if thread.frames}
-    raw = [thread for thread in raw if thread.frames or thread.thread_id not in running]
-    # py-spy lists the newest thread first.
+        raw = py_spy.parse_threads(output)
+    except DumpError as error:
+        return Stack(pid=process.pid, native=native, error=str(error))
     with Memory(process.pid) as memory:
-        reader = _Reader(process, memory, raw[::-1][:_PY_SPY_THREADS])
+        reader = _Reader(process, memory, raw)
         threads = map(reader.thread, reader.threads)
         ordered = sorted(threads, key=lambda thread: thread.tid != process.pid)
-    sets_alarm = any(map(source_hints.sets_alarm, reader.sources.values()))
     cut = {*reader.tids.values()} - {thread.tid for thread in ordered}
     return Stack(
         pid=process.pid,
         native=native,
         threads=tuple(ordered),
         cut=tuple(sorted(filter(None, cut))),
-        sets_alarm=sets_alarm,
+        alarm_files=tuple(
+            f for f, lines in reader.sources.items() if source_hints.sets_alarm(lines)
+        ),
     )
 
 
-def _failure(code: int, errors: bytes) -> str:
-    message = procfs.decode(errors).strip().partition("\n")[0].removeprefix("Error: ")
-    if re.search(rb"(?i)permission denied|not permitted", errors):
-        return "permission denied; run `hangwatch doctor` for the remedy"
-    return f"py-spy failed: {shorten(message, 200) or f'exit code {code}'}"
-
-
-def _obstacle(process: ProcessSample, native: bool) -> str | None:
+def _require_dumpable(process: ProcessSample, native: bool) -> None:
     if not process.python:
-        return "not a Python process"
-    if py_spy_path() is None:
-        return "py-spy is not installed beside hangwatch"
-    if len(process.threads) > _PY_SPY_THREADS:
-        return f"it has {len(process.threads)} threads, and py-spy reads at most {_PY_SPY_THREADS}"
+        raise DumpError(NOT_PYTHON)
+    if (count := len(process.threads)) > py_spy.MAX_THREADS:
+        raise DumpError(f"it has {count} threads, and py-spy reads at most {py_spy.MAX_THREADS}")
     if native and (process.traced or any(t.state in "TtD" for t in process.threads)):
-        return "it cannot be paused in its present state"
-    return None
+        raise DumpError("it cannot be paused in its present state")
 
 
 def read_stack(process: ProcessSample, *, native: bool, deadline: float) -> Stack:
     """Only a native stack pauses the process."""
-    error = _obstacle(process, native)
-    if error is None:
-        mode = ["--native"] if native else ["--nonblocking", "--locals"]
-        command = [str(py_spy_path()), "dump", "--json", "--pid", str(process.pid)]
-        # A running interpreter can change under a read that does not pause it, and an odd local
-        # can fail a whole dump.
-        for attempt in range(1 if native else _ATTEMPTS):
-            flags = mode if attempt < _ATTEMPTS - 1 else mode[:1]
-            try:
-                result = run_tool([*command, *flags], deadline, pauses=native)
-            except OSError as failure:
-                error = f"py-spy could not be started: {failure.strerror}"
-                break
-            if result.code == 0:
-                return parse_dump(process, result.output, native)
-            if result.code is None:
-                error = f"py-spy did not answer within {deadline:g}s"
-                break
-            error = _failure(result.code, result.errors)
-    if not procfs.is_running(process.pid, process.start):
-        error = "it exited before it could be read"
-    return Stack(pid=process.pid, native=native, error=error)
+    try:
+        _require_dumpable(process, native)
+        output = py_spy.dump(process.pid, native=native, deadline=deadline)
+    except DumpError as error:
+        is_running = procfs.is_running(process.pid, process.start)
+        reason = str(error) if is_running else "it exited before it could be read"
+        return Stack(pid=process.pid, native=native, error=reason)
+    return parse_dump(process, output, native)

@@ -6,10 +6,11 @@ Nothing proves that they are the job's, so they are watched for work and never s
 import os
 from collections.abc import Iterator
 
+from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.linux import procfs
 from hangwatch.linux.procfs import Stat
 from hangwatch.observe.lineage import Lineage
-from hangwatch.observe.origin import TEST_VARIABLE, Origin
+from hangwatch.observe.origin import Origin
 from hangwatch.observe.variables import variables_at_exec
 
 

@@ -4,25 +4,27 @@
 pytest sets PYTEST_CURRENT_TEST later, so the live table is read from memory where possible.
 """
 
+import functools
 from collections.abc import Container, Iterable
 
+from hangwatch.libraries.matching import known_variables
 from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.mappings import read_mappings
 from hangwatch.text import shorten
 
-NAMES = frozenset({
-    "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT",
-    "TORCHELASTIC_RUN_ID", "TORCH_WORKER_SERVER_SOCKET",
-    "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_NNODES",
-    "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "HANGWATCH_KEEP",
-})  # fmt: skip
+KEEP_VARIABLE = "HANGWATCH_KEEP"
 MAX_VARIABLES = 4096
 MAX_ENTRY_BYTES = 2048
 _MAX_BLOCK_BYTES = 2 << 20
 _LONGEST_ENTRY_BYTES = 128 << 10
+
+
+@functools.cache
+def usual_names() -> frozenset[str]:
+    """The variables that are read unless a caller names others."""
+    return known_variables() | {KEEP_VARIABLE}
 
 
 def _pair(entry: bytes) -> tuple[str, str]:
@@ -30,8 +32,8 @@ def _pair(entry: bytes) -> tuple[str, str]:
     return name, value
 
 
-def _select(entries: Iterable[bytes], names: Container[str]) -> dict[str, str]:
-    pairs = map(_pair, entries)
+def _select(entries: Iterable[bytes], names: Container[str] | None) -> dict[str, str]:
+    pairs, names = map(_pair, entries), usual_names() if names is None else names
     return {name: shorten(value, MAX_ENTRY_BYTES) for name, value in pairs if name in names}
 
 
@@ -39,7 +41,7 @@ def _entries_at_exec(pid: int) -> list[bytes]:
     return procfs.read(f"/proc/{pid}/environ", _MAX_BLOCK_BYTES).split(b"\0")
 
 
-def variables_at_exec(pid: int, names: Container[str] = NAMES) -> dict[str, str]:
+def variables_at_exec(pid: int, names: Container[str] | None = None) -> dict[str, str]:
     return _select(_entries_at_exec(pid), names)
 
 
@@ -55,7 +57,7 @@ class LiveVariables:
     `secrets` learns from every new entry.
     """
 
-    def __init__(self, names: Container[str] = NAMES, secrets: Secrets | None = None) -> None:
+    def __init__(self, names: Container[str] | None = None, secrets: Secrets | None = None) -> None:
         self._names, self._secrets = names, secrets
         self._ignored: set[int] = set()
 
@@ -87,7 +89,7 @@ class LiveVariables:
 
 
 def current_variables(
-    pid: int, names: Container[str] = NAMES, secrets: Secrets | None = None
+    pid: int, names: Container[str] | None = None, secrets: Secrets | None = None
 ) -> dict[str, str]:
     """For a single look at any process."""
     address = read_mappings(pid, "", any_program=True).environ_address

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from hangwatch.judge.catalogue import RANK_THREADS
+from hangwatch.libraries.matching import thread_traits
+from hangwatch.libraries.pytest import TEST_VARIABLE
+from hangwatch.libraries.rules import ThreadTrait
 from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.procfs import Stat
@@ -15,11 +17,10 @@ from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.observe import variables
 from hangwatch.observe.mappings import read_mappings
-from hangwatch.observe.origin import TEST_VARIABLE
 from hangwatch.orphans.kinds import INTERPRETER, kind_of
 from hangwatch.orphans.model import Resident
 
-NAMES = variables.NAMES | {"PYTEST_XDIST_TESTRUNUID", "TORCHELASTIC_ERROR_FILE"}
+NAMES = variables.usual_names() | {"PYTEST_XDIST_TESTRUNUID", "TORCHELASTIC_ERROR_FILE"}
 # A Python process can become a rank at any time, most likely while it is young.
 _SOONEST_REVIEW, _LATEST_REVIEW, _REVIEWS_PER_LIFE = 1.0, 15.0, 8
 # Other programs change only by exec, and once past their youth are checked in turns.
@@ -30,7 +31,10 @@ _MAX_THREAD_NAMES = 512
 def _communicates(pid: int) -> bool:
     tids = procfs.numbered_entries(f"/proc/{pid}/task")[:_MAX_THREAD_NAMES]
     names = (procfs.decode(procfs.read(f"/proc/{pid}/task/{tid}/comm")).strip() for tid in tids)
-    return any(RANK_THREADS.fullmatch(name) or name.startswith("pt_tcpstore") for name in names)
+    return any(
+        thread_traits(name) & (ThreadTrait.IN_A_GROUP | ThreadTrait.SERVES_A_STORE)
+        for name in names
+    )
 
 
 def _outline(stat: Stat) -> Resident:

@@ -7,13 +7,20 @@ from collections.abc import Mapping, Sequence
 
 from hangwatch.config.options import flag_name
 from hangwatch.config.settings import OPTIONS
-from hangwatch.judge.job.ranks import LAUNCHER_COMMAND, TRACKER_COMMAND
-from hangwatch.judge.job.view import PYTEST_COMMAND, WORKER_COMMAND
+from hangwatch.libraries.matching import program_of
+from hangwatch.libraries.rules import Program
 from hangwatch.orphans.model import Kind, Resident
 
 INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
 _OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
 _FLAGS_WITH_VALUES = frozenset(map(flag_name, OPTIONS))
+_KINDS: dict[Program, Kind] = {
+    Program.XDIST_WORKER: "worker",
+    Program.RESOURCE_TRACKER: "infrastructure",
+    Program.FORK_SERVER: "infrastructure",
+    Program.SPAWNED_CHILD: "spawned",
+    Program.PYTEST: "pytest",
+}
 _RANK_NAMES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 # The patterns need only the start of a command line, and a job chooses its length.
 _MATCHED_CHARACTERS = 1024
@@ -29,22 +36,14 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
 
 def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool) -> Kind | None:
     """`runs_tests` is for a script that calls pytest.main(). A fork only copies its title."""
-    command = " ".join(argv)[:_MATCHED_CHARACTERS]
-    if not forked and LAUNCHER_COMMAND.search(command):
+    program = program_of(" ".join(argv), forked=forked)
+    if program is Program.LAUNCHER:
         return "launcher"
     if not python:
         return None
     if own_arguments(argv) is not None:
         return "hangwatch"
-    if WORKER_COMMAND.search(command):
-        return "worker"
-    if TRACKER_COMMAND.search(command):
-        return "infrastructure"
-    if ".forkserver import main" in command:
-        return "spawned" if forked else "infrastructure"
-    if "--multiprocessing-fork" in argv or ".popen_loky_posix " in command:
-        return "spawned"
-    return "pytest" if not forked and (runs_tests or PYTEST_COMMAND.search(command)) else None
+    return _KINDS[program] if program else "pytest" if runs_tests and not forked else None
 
 
 def is_retitled(process: Resident) -> bool:

@@ -1,7 +1,6 @@
 """Which of a finished job's processes are orphaned workers, and which may be meant to stay."""
 
 from hangwatch.judge.job.groups import launcher_of
-from hangwatch.judge.job.ranks import is_infrastructure
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 
@@ -21,7 +20,7 @@ def _is_multiprocessing_child(process: ProcessHistory) -> bool:
     return (
         is_spawned
         or is_pooled
-        or is_infrastructure(process)
+        or process.is_infrastructure
         or ".forkserver import" in process.command
     )
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from hangwatch.observe.origin import TEST_VARIABLE
+from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.orphans.kinds import is_retitled, is_run, rank_marks
 from hangwatch.orphans.model import Identity, JobRecord, Node, Resident, Ties
 

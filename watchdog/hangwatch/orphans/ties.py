@@ -2,9 +2,8 @@
 
 import os
 
-from hangwatch.incident.model import Frame
 from hangwatch.linux import procfs
-from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.model import ProcessSample, StackFrame
 from hangwatch.observe.observer import STACK_DEADLINE
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.survey import Survey
@@ -21,7 +20,7 @@ def _is_read(pid: int, fd: int) -> bool:
     return flags & os.O_ACCMODE == os.O_RDONLY
 
 
-def _frames(process: Resident) -> list[Frame]:
+def _frames(process: Resident) -> list[StackFrame]:
     sample = ProcessSample(
         pid=process.pid,
         start=process.start,
@@ -35,12 +34,12 @@ def _frames(process: Resident) -> list[Frame]:
     return [frame for thread in stack.threads for frame in thread.frames]
 
 
-def _is_in(frames: list[Frame], module: str, function: str) -> bool:
+def _is_in(frames: list[StackFrame], module: str, function: str) -> bool:
     file = f"/multiprocessing/{module}.py"
     return any(f.file.endswith(file) and f.function.endswith(function) for f in frames)
 
 
-def _entry(process: Resident, frames: list[Frame]) -> Entry | None:
+def _entry(process: Resident, frames: list[StackFrame]) -> Entry | None:
     if not process.forked:
         return "spawn" if _is_in(frames, "spawn", "spawn_main") else None
     if _is_in(frames, "process", "_bootstrap"):

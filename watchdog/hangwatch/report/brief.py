@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hangwatch.incident.model import Incident, Process
-from hangwatch.report.facts import Facts, Group, name_all, some
+from hangwatch.report.facts import Facts, Group, name_all
 from hangwatch.report.safety import inert
 from hangwatch.report.stacks import count
-from hangwatch.text import shorten
+from hangwatch.text import shorten, some
 
 _GROUPS_SHOWN = 2
 _LEFTOVERS_SHOWN = 10

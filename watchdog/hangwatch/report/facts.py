@@ -1,6 +1,5 @@
 """What every format says about an incident, in words. Nothing here is escaped yet."""
 
-import signal
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import TypeVar
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Culprit, Frame, Incident, Process, Span, Thread, WaitEdge
 from hangwatch.report.stacks import count, describe, main_thread, python_frames
-from hangwatch.text import number_ranges, shorten
+from hangwatch.text import name_ranks, shorten, signal_name, some
 
 Item = TypeVar("Item")
 Key = tuple[str, int | None]
@@ -42,13 +41,6 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def some(words: Iterable[str], limit: int, separator: str = ", ") -> str:
-    """The first few distinct words, and how many more there are."""
-    distinct = list(dict.fromkeys(words))
-    more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
-    return separator.join(distinct[:limit]) + more
-
-
 def rank_of(process: Process) -> int | None:
     """A rank's helpers may carry its number, and are not that rank."""
     return None if process.role == "helper" else process.rank
@@ -57,11 +49,6 @@ def rank_of(process: Process) -> int | None:
 def _noun(process: Process) -> str:
     """What to call a process. Not `helper`, the role of anything that has no other."""
     return "process" if process.role in ("helper", "") else process.role
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    distinct = set(ranks)
-    return f"rank{'s' * (len(distinct) > 1)} {some(number_ranges(distinct).split(', '), 8)}"
 
 
 def name_all(processes: Sequence[Process]) -> str:
@@ -82,10 +69,7 @@ def ending(process: Process) -> str | None:
         return None
     if process.exit_code >= 0:
         return f"exited with code {process.exit_code}"
-    try:
-        return f"killed by {signal.Signals(-process.exit_code).name}"
-    except ValueError:
-        return f"killed by signal {-process.exit_code}"
+    return f"killed by {signal_name(-process.exit_code)}"
 
 
 def _extent(fleet: Span) -> str:

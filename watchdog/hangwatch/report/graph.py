@@ -4,8 +4,8 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-from hangwatch.report.facts import Facts, Group, ending, name_ranks, some
-from hangwatch.text import shorten
+from hangwatch.report.facts import Facts, Group, ending
+from hangwatch.text import name_ranks, shorten, some
 
 WIDTH, HEIGHT = 232, 58
 _GAP_X, _GAP_Y, _MARGIN, _ARC = 136, 22, 8, 64

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from hangwatch.incident.model import Incident
-from hangwatch.report.facts import Facts, Group, name_all, some
+from hangwatch.report.facts import Facts, Group, name_all
 from hangwatch.report.safety import inert
 from hangwatch.report.stacks import Call, fold
 from hangwatch.report.tree import process_tree
-from hangwatch.text import shorten
+from hangwatch.text import shorten, some
 
 _GROUPS_SHOWN = 6
 _LINES_SHOWN = 40

@@ -8,10 +8,11 @@ from typing import TextIO
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Incident
 from hangwatch.incident.signature import signature, sites
-from hangwatch.report.facts import Facts, grouped, some
+from hangwatch.report.facts import Facts, grouped
 from hangwatch.report.markdown import cell
 from hangwatch.report.screen import Screen
 from hangwatch.report.stacks import count
+from hangwatch.text import some
 
 _NEWEST_SHOWN = 10
 

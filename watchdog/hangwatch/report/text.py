@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, TextIO
 
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Incident, Process
-from hangwatch.report.facts import Facts, Group, name_all, some
+from hangwatch.report.facts import Facts, Group, name_all
 from hangwatch.report.stacks import Call, Fold, count, fold
 from hangwatch.report.tree import process_tree
+from hangwatch.text import some
 
 if TYPE_CHECKING:
     from hangwatch.report.screen import Screen

@@ -3,9 +3,9 @@
 import json
 from typing import TextIO
 
-from hangwatch.report.facts import name_ranks
 from hangwatch.report.screen import Screen
 from hangwatch.report.stacks import count
+from hangwatch.text import name_ranks
 from hangwatch.triage.findings import LoggedError
 from hangwatch.triage.unfinished import Unfinished
 

@@ -13,13 +13,16 @@ import msgspec
 from hangwatch.act import kill
 from hangwatch.act.ender import Ender
 from hangwatch.config.settings import Settings
+from hangwatch.explain.decisions import decision_text
 from hangwatch.explain.describe import describe_stall
 from hangwatch.incident.model import Action, Incident
+from hangwatch.judge import policy
+from hangwatch.judge.decision import Decision, Reason, spare
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.plan import Stage, plan, waiters_for
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
-from hangwatch.judge.verdict import Decision, Verdict
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.watch import context
@@ -44,7 +47,7 @@ class Restraint(NamedTuple):
     """`admit` is asked before so many processes are ended, and returns its objection, if it has
     one. Once it has agreed, it is not asked again about that hang. A dry run stops after it."""
 
-    admit: Callable[[int], str | None] = lambda _count: None
+    admit: Callable[[int], Decision | None] = lambda _count: None
     dry_run: bool = False
 
 
@@ -89,7 +92,7 @@ class Cases:
         self._observer, self._reporter = observer, JobReporter(reporter, observer.secrets)
         self._open: dict[Key, Case] = {}
         self._admitted: set[Key] = set()
-        self._suspects: list[Graph] = []
+        self._suspects: list[UnitGraph] = []
         self._last_ended: list[Case] = []
         self._last_recovered: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
@@ -129,25 +132,30 @@ class Cases:
         unit = verdict.graph.unit
         if decision.end and unit.key not in self._admitted:
             if objection := self.restraint.admit(len(unit.live)):
-                return Decision(False, f"not ended: {objection}")
+                return objection
             self._admitted.add(unit.key)
         is_rehearsed = decision.end and self.restraint.dry_run
-        return Decision(False, "not ended: a dry run") if is_rehearsed else decision
+        return spare(Reason.DRY_RUN) if is_rehearsed else decision
 
     def _decide(self, case: Case, decision: Decision, *, is_news: bool) -> None:
         # Every ending begins here, whoever made the decision.
-        decision = self._restrained(case.verdict, decision)
-        case.stages = plan(case.verdict.graph) if decision.end else []
-        self._write(case, status="ending" if decision.end else "reported", decision=decision.reason)
+        is_ours = decision.reason is not Reason.CANCELLED
+        decision = self._restrained(case.verdict, decision) if is_ours else decision
+        ends = decision.end and is_ours
+        case.stages = plan(case.verdict.graph) if ends else []
+        self._write(case, status="ending" if ends else "reported", decision=decision_text(decision))
         if is_news:
             self._reporter.announce(case.incident, case.path)
-        if decision.end:
+        if ends:
             self._post_verdict(case)
             self._next_stage(case)
 
+    def decision_on(self, verdict: Verdict) -> Decision:
+        return policy.decide(verdict, self.settings.on_stall)
+
     def hear(self, verdict: Verdict) -> bool:
         """Whether it led to an ending."""
-        decision = self._restrained(verdict, verdict.decide(self.settings.on_stall))
+        decision = self._restrained(verdict, self.decision_on(verdict))
         case = self._open.get(verdict.graph.unit.key)
         if case is None and (earlier := self._aftermath_of(verdict)):
             if decision.end:

@@ -5,7 +5,7 @@ import os
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, Job, Kind, Worker
 from hangwatch.incident.sealing import OUTPUT_GAP
-from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.channel import Channel
@@ -38,7 +38,7 @@ def workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
     ]
     found = []
     for runner in runners[:MAX_WORKERS]:
-        state, channel = pytest_state(view.test_process(runner)), channel_of(observer, runner.pid)
+        state, channel = view.test_process(runner).pytest_state, channel_of(observer, runner.pid)
         is_worker = view.pytest_roles[runner.pid] == "worker"
         found.append(
             Worker(

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 from hangwatch.cluster.verdict import JoinedVerdict
 from hangwatch.cluster.wire import Finding, FleetIncident
 from hangwatch.config.settings import Settings
+from hangwatch.explain.decisions import decision_text
 from hangwatch.incident.model import Incident
+from hangwatch.judge.decision import Decision
 from hangwatch.judge.judge import Assessment
-from hangwatch.judge.verdict import Decision, Verdict
+from hangwatch.judge.verdict import Verdict
 from hangwatch.observe.observer import Observer
 from hangwatch.watch.cases import Case, Cases, Key
 from hangwatch.watch.reporter import Reporter
@@ -65,6 +67,11 @@ class FleetCases(Cases):
             self.joined[case.incident.id] = case
         return case
 
+    def decision_on(self, verdict: Verdict) -> Decision:
+        if isinstance(verdict, JoinedVerdict):
+            return verdict.decide(self.settings.on_stall)
+        return super().decision_on(verdict)
+
     def hear(self, verdict: Verdict) -> bool:
         if not isinstance(verdict, JoinedVerdict):
             return super().hear(verdict)
@@ -94,8 +101,8 @@ class FleetCases(Cases):
             return decision.end
         if not decision.end and verdict.own and verdict.ruling.state == "stalled":
             case.verdict = verdict
-            if decision.reason != case.incident.decision:
-                self._write(case, decision=decision.reason)
+            if decision_text(decision) != case.incident.decision:
+                self._write(case, decision=decision_text(decision))
         return super().hear(verdict)
 
     def _has_recovered(self, case: Case, assessment: Assessment) -> bool:

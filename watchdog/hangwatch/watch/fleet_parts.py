@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from hangwatch.bus.hub_link import Slot
 from hangwatch.cluster.convert import deadline_to_wire, wait_to_wire
 from hangwatch.cluster.evidence import gather, unit_of
-from hangwatch.cluster.verdict import is_enforced, is_only_late, quiet_limit
+from hangwatch.cluster.verdict import is_only_late, quiet_limit
 from hangwatch.cluster.wire import MAX_NAME, MAX_WORLD_SIZE, Evidence, Opened, Part, Rendezvous
 from hangwatch.config.settings import Settings
-from hangwatch.explain.summary import name
+from hangwatch.explain.summary import deadline_text
 from hangwatch.incident.sealing import seal
 from hangwatch.judge import deadlines
 from hangwatch.judge.job.groups import Group
@@ -21,7 +21,7 @@ from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Verdict
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.variables import current_variables
@@ -160,7 +160,7 @@ class OwnPart:
 
     def _gather(self, sight: Sight, quiet: float, observer: Observer) -> None:
         graph = sight.verdict.graph if sight.verdict else None
-        peers = (graph or Graph(sight.view, unit_of(self.group.ranks))).peers(self.group)
+        peers = (graph or UnitGraph(sight.view, unit_of(self.group.ranks))).peers(self.group)
         seen = [(wait_to_wire(p.wait), p.site, p.exited_at, p.records) for p in peers]
         if (basis := (seen, graph is not None)) != self._basis:
             blank = context.blank_incident("stall", observer.origin.job)
@@ -184,10 +184,8 @@ class OwnPart:
             limit, deadline = self.slot.part.limit, self.slot.part.deadline
         elif verdict and sight.is_settled:
             limit = quiet_limit(verdict)
-            if is_enforced(verdict) and (overdue := verdict.overdue):
-                is_test = overdue.cause == "test-timeout"
-                subject = "the test" if is_test else name(sight.view, overdue.process)
-                deadline = deadline_to_wire(overdue.cause, f"{subject} {overdue.text}")
+            if verdict.is_enforced and (overdue := verdict.overdue):
+                deadline = deadline_to_wire(overdue.cause, deadline_text(sight.view, overdue))
         if self._aliases is None and (host := group.by_number(0)):
             self._aliases = _aliases(host)
         if self._filled_at is None and self.slot and (ruling := self.slot.ruling):

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from hangwatch.bus.hub_link import HubLink
-from hangwatch.cluster.verdict import JoinedVerdict, is_enforced, is_only_late, quiet_limit
+from hangwatch.cluster.verdict import JoinedVerdict, is_only_late, quiet_limit
 from hangwatch.cluster.wire import Opened
 from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
@@ -14,7 +14,7 @@ from hangwatch.judge import deadlines
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import Assessment
 from hangwatch.judge.schedule import QUIET_SECONDS
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import Origin
@@ -120,7 +120,7 @@ class FleetWatcher(Watcher):
                 awaiting.add(key)
             elif own:
                 held[key] = self._held_since.get(key, time.monotonic())
-                patience = DEADLINE_PATIENCE_SECONDS if is_enforced(own) else PATIENCE_SECONDS
+                patience = DEADLINE_PATIENCE_SECONDS if own.is_enforced else PATIENCE_SECONDS
                 if time.monotonic() - held[key] < patience:
                     verdicts.pop(key, None)
         self._held_since, self.cases.awaiting, self.cases.stalled = held, awaiting, stalled
@@ -136,7 +136,7 @@ class FleetWatcher(Watcher):
             return None
         own = sight.verdict if sight.verdict and not is_only_late(sight.verdict) else None
         return JoinedVerdict(
-            own.graph if own else Graph(sight.view, sight.unit),
+            own.graph if own else UnitGraph(sight.view, sight.unit),
             own.quiet_since if own else sight.progress_at,
             deadlines.stall_timeout(sight.unit, self.settings),
             own.active_at if own else {},

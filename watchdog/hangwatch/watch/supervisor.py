@@ -88,7 +88,7 @@ class Supervisor:
         self._cancelled_at, self._signal, watching = time.monotonic(), number, self._watching
         # A job that already has the signal is dying, and only what was seen before is evidence.
         watching.evidence_seconds = 0 if job_has_it else EVIDENCE_SECONDS
-        watching.cancelled = f"the job was cancelled by {signal.Signals(number).name}"
+        watching.cancelled = signal.Signals(number).name
         watching.wake.set()
         if self._thread is None:
             watching.witness()

@@ -9,7 +9,6 @@ from hangwatch.act.ender import Ender
 from hangwatch.config.settings import Settings
 from hangwatch.explain.describe import describe_processes
 from hangwatch.incident.model import Action, Incident, Process
-from hangwatch.judge.job.ranks import is_infrastructure
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.records import ProcessHistory
@@ -33,7 +32,7 @@ def _settle(observer: Observer, judge: Judge, hurried: bool) -> list[ProcessHist
     while True:
         judge.learn(observer.snapshot())
         left = [process for process in judge.history.live() if not process.sample.outside]
-        if all(map(is_infrastructure, left)):
+        if all(p.is_infrastructure for p in left):
             limit = SETTLING_SECONDS if hurried else TRACKER_SECONDS
         elif hurried or not orphan_reasons(JobView(judge.history)):
             limit = _LEAST_SETTLING_SECONDS
@@ -117,7 +116,7 @@ def sweep(
     kept = ender.kept()
     doomed = [p for p in left if p.pid in reasons and p.pid not in kept]
     others = describe_processes(view, [p for p in left if p not in doomed])[0]
-    if all(map(is_infrastructure, doomed)) and any(
+    if all(p.is_infrastructure for p in doomed) and any(
         p.sample.python for p in left if p not in doomed
     ):
         doomed = []  # A server that stays may still be using them.

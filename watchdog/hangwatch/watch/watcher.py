@@ -8,10 +8,10 @@ from collections.abc import Callable
 from hangwatch.act import kill
 from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
+from hangwatch.judge.decision import Decision, Reason
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
 from hangwatch.judge.schedule import QUIET_SECONDS
-from hangwatch.judge.verdict import Decision
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.linux import procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.lineage import Lineage
@@ -128,7 +128,7 @@ class Watcher:
         self._is_relaxed = delay == RELAXED_INTERVAL
         return SHORT_INTERVAL if examined or self.cases.is_busy else delay
 
-    def _is_fresh(self, graph: Graph, examined: set[int]) -> bool:
+    def _is_fresh(self, graph: UnitGraph, examined: set[int]) -> bool:
         """Newcomers do not count, or a loop that starts programs would put its deadline off."""
         involved = (*graph.unit.live, *(node.process for node in graph.nodes.values()))
         return examined.isdisjoint(p.pid for p in involved if p.first_seen < graph.view.now)
@@ -169,14 +169,20 @@ class Watcher:
             )
         for verdict in self.judge.assess(QUIET_SECONDS, last_chance=True).verdicts:
             if not self.cases.is_open(verdict):
-                self.cases.open(verdict, Decision(False, f"ending: {reason}"))
+                self.cases.open(verdict, Decision(True, Reason.CANCELLED, reason))
 
     def finish(self, cancelled: str | None = None, actions: tuple[Action, ...] = ()) -> None:
         """Deal with what the job left. `actions` were taken to clear a `cancelled` job."""
         if not cancelled:
             self.sample()
             self.cases.follow(self.judge.assess())
-        everything = cancelled or ("hangwatch ended the job" if self.cases.ended_job else None)
+        everything = (
+            f"the job was cancelled by {cancelled}"
+            if cancelled
+            else "hangwatch ended the job"
+            if self.cases.ended_job
+            else None
+        )
         swept = sweep(
             self.observer,
             self.judge,

@@ -4,8 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from hangwatch.judge.history import History
-from hangwatch.judge.job.ranks import Claim, is_forkserver, is_infrastructure
+from hangwatch.judge.job.ranks import Claim, Source
 from hangwatch.judge.records import ProcessHistory
+from hangwatch.libraries.launchers import RANK_VARIABLE
+from hangwatch.libraries.matching import program_of
+from hangwatch.libraries.rules import Kind, Program
 
 # A sibling that died this long before the first live rank appeared is from an earlier round.
 _SAME_ROUND_SECONDS = 30.0
@@ -53,12 +56,14 @@ class Group:
 
 def launcher_of(history: History, rank: ProcessHistory) -> ProcessHistory | None:
     """The nearest ancestor that is neither a fork server nor a wrapper for this rank alone."""
-    own = rank.sample.variables.get("RANK")
+    own = rank.sample.variables.get(RANK_VARIABLE)
     for ancestor in history.ancestors(rank):
         is_wrapper = (
-            not ancestor.sample.python and own and ancestor.sample.variables.get("RANK") == own
+            not ancestor.sample.python
+            and own
+            and ancestor.sample.variables.get(RANK_VARIABLE) == own
         )
-        if not (is_forkserver(ancestor) or is_wrapper):
+        if not (ancestor.is_fork_server or is_wrapper):
             return ancestor
     return None
 
@@ -69,7 +74,7 @@ def _numbers_clash(ranks: list[ProcessHistory], claims: dict[int, Claim]) -> boo
 
 
 def _partition(history: History, claims: dict[int, Claim]) -> list[list[ProcessHistory]]:
-    """By launcher, so that ranks that disagree on their address still meet; then by address."""
+    """First by launcher, since its ranks may disagree on their address; then by address."""
     by_launcher: defaultdict[int, list[ProcessHistory]] = defaultdict(list)
     for pid in claims:
         launcher = launcher_of(history, rank := history.processes[pid])
@@ -127,7 +132,7 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
         child
         for parent in parents.values()
         for child in (history.children(parent) if parent and parent.pid not in claims else ())
-        if child.pid not in claims and child.sample.python and not is_infrastructure(child)
+        if child.pid not in claims and child.sample.python and not child.is_infrastructure
         if child.alive or _same_round(child, live)
         if child.sample.argv[:3] in {rank.sample.argv[:3] for rank in live} or _is_spawned(child)
     ]
@@ -138,7 +143,7 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
     absent = [number for number in range(size) if number not in taken]
     if len(absent) == 1 and len(last := blank or siblings) == 1:
         known = claims.get(last[0].pid, Claim(None, None, world_size=group.world_size))
-        group.claims[last[0].pid] = replace(known, rank=absent[0], source="the only number left")
+        group.claims[last[0].pid] = replace(known, rank=absent[0], source=Source("elimination"))
         group.ranks += [] if blank else last
         group.ranks.sort(key=lambda rank: group.claims[rank.pid].rank or 0)
     elif len(absent) > len(blank) or group.world_size is None:
@@ -149,12 +154,12 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
 
 
 def _is_spawned(process: ProcessHistory) -> bool:
-    return "--multiprocessing-fork" in process.sample.argv
+    return program_of(process.command) is Program.SPAWNED_CHILD
 
 
 def _is_idle(process: ProcessHistory) -> bool:
     main = process.main
-    return bool(main and main.python_match and main.python_match[0].name.startswith("idle-"))
+    return bool(main and main.python_match and main.python_match.rule.kind is Kind.IDLE)
 
 
 def find_groups(history: History, claims: dict[int, Claim]) -> list[Group]:

@@ -5,16 +5,14 @@ Only what is known to be the test's counts: later tests may need the rest.
 
 from collections.abc import Iterable
 
-from hangwatch.judge.job.ranks import is_forkserver
-from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
-
-_TEST_VARIABLE = "PYTEST_CURRENT_TEST"
+from hangwatch.libraries.pytest import TEST_VARIABLE
 
 
 def _stage(process: ProcessHistory) -> str | None:
     """The test and phase that pytest is in, or in which any other process was started."""
-    return process.sample.variables.get(_TEST_VARIABLE)
+    return process.sample.variables.get(TEST_VARIABLE)
 
 
 def is_from_setup(test: ProcessHistory, process: ProcessHistory) -> bool:
@@ -22,7 +20,7 @@ def is_from_setup(test: ProcessHistory, process: ProcessHistory) -> bool:
 
 
 def ends_a_shared_fixture(test: ProcessHistory) -> bool:
-    state = pytest_state(test)
+    state = test.pytest_state
     return bool(state and state.moments and any(state.moments.shared_teardown))
 
 
@@ -36,11 +34,11 @@ def _topmost(view: JobView, test: ProcessHistory, process: ProcessHistory) -> Pr
         line = line[: line.index(test)]
     elif any(ancestor.pid in view.pytest_roles for ancestor in line):
         return None
-    return next((above for above in reversed(line) if not is_forkserver(above)), None)
+    return next((above for above in reversed(line) if not above.is_fork_server), None)
 
 
 def _was_started_by(view: JobView, test: ProcessHistory, top: ProcessHistory) -> bool:
-    if (state := pytest_state(test)) and (moments := state.moments):
+    if (state := test.pytest_state) and (moments := state.moments):
         born = top.sample.start, top.sample.inner_pid
         edges = moments.began, moments.shared_from, moments.shared_until
         # Without the last pid, the order within one tick of the clock is not known.
@@ -52,7 +50,7 @@ def _was_started_by(view: JobView, test: ProcessHistory, top: ProcessHistory) ->
     if test.is_in_setup:
         return False
     parent = view.history.parent(top)
-    if _stage(top) and not (parent and is_forkserver(parent)):
+    if _stage(top) and not (parent and parent.is_fork_server):
         return _stage(top) == _stage(test)
     # The test was seen in this very phase while the process did not yet exist.
     return test.stage_tick is not None and top.sample.start > test.stage_tick

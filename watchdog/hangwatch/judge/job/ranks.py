@@ -5,39 +5,36 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from hangwatch.judge.catalogue import COMMUNICATION, Kind
 from hangwatch.judge.history import History
 from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.stacks import Number
+from hangwatch.libraries.launchers import LOCAL_RANK_VARIABLE
+from hangwatch.libraries.matching import rank_variables
+from hangwatch.libraries.rules import COMMUNICATION, Kind, Program
+from hangwatch.libraries.torch import JOINING_CALL
 
 MAX_WORLD_SIZE = 1 << 17
-LAUNCHER_COMMAND = re.compile(
-    r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?(?:torchrun|deepspeed|accelerate"
-    r"|accelerate-launch|mpirun|mpiexec(?:\.hydra)?|orterun|prterun|srun|horovodrun)(?: |$)"
-    r"|^\S+ (?:-[a-zA-Z] )*-m (?:torch\.distributed\.(?:run|launch)|deepspeed\.launcher\.\w+"
-    r"|accelerate\.commands\.launch)(?: |$)"
-)
-TRACKER_COMMAND = re.compile(r"(?:resource|semaphore)_tracker import main|\.resource_tracker ")
-_FORKSERVER_COMMAND = re.compile(r"\.forkserver import main")
 _RANK_FLAG = re.compile(r" --((?:local[-_]|global[-_])?rank)[= ](\d+)(?: |$)")
-# Rank, world size, and the number of ranks on this machine.
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
-    ("LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS", ""),
-)
 _RANK_LOCALS = ("global_rank", "world_rank", "rank", "local_rank")
 _WORLD_LOCALS = ("world_size", "world", "nprocs")
 
 
+class Source(NamedTuple):
+    """Where a rank's number came from. `function` is the one that has the local."""
+
+    kind: Literal["variable", "flag", "local", "elimination"]
+    name: str = ""
+    function: str = ""
+
+
 @dataclass(frozen=True)
 class Claim:
-    """What a process seems to be. `source` says where its number came from."""
+    """The rank that a process takes itself for, and where it expects to meet the others."""
 
     rank: int | None
-    source: str | None
+    source: Source | None
     world_size: int | None = None
     local_size: int | None = None
     host: str | None = None
@@ -62,19 +59,11 @@ class Claim:
         return self.rank, self.world_size, self.port, self.local_rank
 
 
-def is_forkserver(process: ProcessHistory) -> bool:
-    return not process.sample.forked and bool(_FORKSERVER_COMMAND.search(process.command))
-
-
-def is_infrastructure(process: ProcessHistory) -> bool:
-    return is_forkserver(process) or bool(TRACKER_COMMAND.search(process.command))
-
-
 def communicates(process: ProcessHistory) -> bool:
     """Whether it has joined a process group, or is trying to."""
     main = process.main
     matches = (main.python_match, main.native_match) if main else ()
-    waits = any(match and match[0].kind in COMMUNICATION - {Kind.DEVICE} for match in matches)
+    waits = any(match and match.rule.kind in COMMUNICATION - {Kind.DEVICE} for match in matches)
     return process.joined_group or waits
 
 
@@ -83,14 +72,31 @@ def _integer(text: str | None) -> int | None:
     return int(text) if text and is_number and int(text) <= MAX_WORLD_SIZE else None
 
 
-def _local(
-    process: ProcessHistory, names: Iterable[str], function: str | None
-) -> tuple[str, int] | None:
+def _local(process: ProcessHistory, names: Iterable[str], function: str | None) -> Number | None:
     """From `function`, or else from the outermost call that has one of `names`."""
     for name in names:
         for number in reversed(process.numbers):
             if number.name == name and function in (None, number.function):
-                return f"`{name}` in {number.function}()", number.value
+                return number
+    return None
+
+
+def _numbered_by(claim: Claim, number: Number) -> Claim:
+    return replace(claim, rank=number.value, source=Source("local", number.name, number.function))
+
+
+def _from_variables(process: ProcessHistory, base: Claim) -> Claim | None:
+    variables = process.sample.variables
+    for names in rank_variables():
+        rank = _integer(variables.get(names.rank))
+        if rank is not None and (not names.needs_group or communicates(process)):
+            return replace(
+                base,
+                rank=rank,
+                source=Source("variable", names.rank),
+                world_size=_integer(variables.get(names.world_size)),
+                local_size=_integer(variables.get(names.local_size or "")),
+            )
     return None
 
 
@@ -102,34 +108,24 @@ def _claim(process: ProcessHistory, among_ranks: bool) -> Claim | None:
         world_size=_integer(variables.get("WORLD_SIZE")),
         host=variables.get("MASTER_ADDR"),
         port=variables.get("MASTER_PORT"),
-        local_rank=variables.get("LOCAL_RANK"),
+        local_rank=variables.get(LOCAL_RANK_VARIABLE),
     )
-    found = None
-    for rank, world, local in _VARIABLES:
-        # Every step of a Slurm job has SLURM_PROCID, distributed or not.
-        is_meant = rank != "SLURM_PROCID" or communicates(process)
-        if is_meant and (number := _integer(variables.get(rank))) is not None:
-            sizes = _integer(variables.get(world)), _integer(variables.get(local))
-            found = replace(
-                base, rank=number, source=rank, world_size=sizes[0], local_size=sizes[1]
-            )
-            break
-    if given := _local(process, ["world_size"], "init_process_group"):
-        base = replace(base, world_size=given[1])
-        found = found and replace(found, world_size=given[1])
-    given = _local(process, ["rank"], "init_process_group")
-    if given and not (found and found.rank == given[1]):
-        return replace(found or base, rank=given[1], source=given[0])
-    if found:
+    found = _from_variables(process, base)
+    if given := _local(process, ["world_size"], JOINING_CALL):
+        base = replace(base, world_size=given.value)
+        found = found and replace(found, world_size=given.value)
+    given = _local(process, ["rank"], JOINING_CALL)
+    if given and not (found and found.rank == given.value):
+        return _numbered_by(found or base, given)
+    if found or not among_ranks:
         return found
-    if not among_ranks:
-        return None
     if base.world_size is None and (world_size := _local(process, _WORLD_LOCALS, None)):
-        base = replace(base, world_size=world_size[1])
+        base = replace(base, world_size=world_size.value)
     if flag := _RANK_FLAG.search(process.command):
-        return replace(base, rank=int(flag[2]), source=f"--{flag[1]}")
-    if given := _local(process, _RANK_LOCALS, None) or _local(process, ["i"], "_wrap"):
-        return replace(base, rank=given[1], source=given[0])
+        return replace(base, rank=int(flag[2]), source=Source("flag", flag[1]))
+    indexes = (number for number in reversed(process.numbers) if number.is_index)
+    if given := _local(process, _RANK_LOCALS, None) or next(indexes, None):
+        return _numbered_by(base, given)
     return base if communicates(process) else None
 
 
@@ -153,7 +149,7 @@ def _number_by_argument(siblings: list[ProcessHistory], claims: dict[int, Claim]
             for pid, value in by_pid.items():
                 if pid not in claims or claims[pid].rank is None:
                     known = claims.get(pid, Claim(None, None))
-                    claims[pid] = replace(known, rank=value, source=f"`{name}` in {function}()")
+                    claims[pid] = replace(known, rank=value, source=Source("local", name, function))
             return
 
 
@@ -175,8 +171,8 @@ def find_ranks(history: History) -> dict[int, Claim]:
     processes = [
         p
         for p in history.processes.values()
-        if not is_infrastructure(p)
-        and not (LAUNCHER_COMMAND.search(p.command) and not p.sample.forked)
+        if not p.is_infrastructure
+        and p.program is not Program.LAUNCHER
         and (p.sample.python or p.alive)
     ]
     by_parent: defaultdict[int, list[ProcessHistory]] = defaultdict(list)

@@ -10,7 +10,7 @@ from hangwatch.judge.records import ProcessHistory
 
 @dataclass
 class Unit:
-    """`roots` are where its work starts; `members` include the dead. `key` lasts its life."""
+    """`roots` are where its work starts, and `members` include the dead. `key` never changes."""
 
     kind: Literal["test", "session", "group", "job"]
     key: tuple[object, ...]

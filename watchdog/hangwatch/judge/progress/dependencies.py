@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.progress.meter import Meter, Progress, certainly
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.waits.graph import Graph
+from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.libraries.rules import Kind
 
 _SAME_FIXTURE_SECONDS = 5.0
 _VAGUE_WAITS = (Kind.POLL, Kind.SLEEP, Kind.EVENT_LOOP)
 _EXCLUSIVE_WAITS = (Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.PIPE)
 
 
-def _suppliers(graph: Graph) -> list[int]:
+def _suppliers(graph: UnitGraph) -> list[int]:
     """Earlier commands of a pipeline, whose output the job reads as its input."""
     history = graph.view.history
     reading = (node.process for node in graph.end_nodes if node.cause == "input-wait")
@@ -21,15 +21,15 @@ def _suppliers(graph: Graph) -> list[int]:
     return [pid for pid in writers if pid not in history.job_ancestors]
 
 
-def _waits_vaguely(graph: Graph) -> bool:
+def _waits_vaguely(graph: UnitGraph) -> bool:
     return any(node.wait and node.wait.kind in _VAGUE_WAITS for node in graph.end_nodes)
 
 
-def _strays(graph: Graph) -> tuple[int, ...]:
+def _strays(graph: UnitGraph) -> tuple[int, ...]:
     return graph.view.history.strays if _waits_vaguely(graph) else ()
 
 
-def guests(graph: Graph) -> set[int]:
+def guests(graph: UnitGraph) -> set[int]:
     """The processes outside the job that must be sampled to judge this unit."""
     history = graph.view.history
     pids = {target.pid for node in graph.nodes.values() for target in node.targets if target.pid}
@@ -39,7 +39,7 @@ def guests(graph: Graph) -> set[int]:
     return {pid for pid, p in known.items() if p is None or (p.sample.outside and p.alive)}
 
 
-def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
+def _fixture_builders(graph: UnitGraph) -> list[ProcessHistory]:
     """xdist workers share a session fixture by having one build it while the others poll."""
     own = graph.unit.roots[0]
     is_polling = any(node.wait and node.wait.kind is Kind.POLL for node in graph.end_nodes)
@@ -53,7 +53,7 @@ def _fixture_builders(graph: Graph) -> list[ProcessHistory]:
     ]
 
 
-def _shared_services(graph: Graph) -> list[ProcessHistory]:
+def _shared_services(graph: UnitGraph) -> list[ProcessHistory]:
     """A test that polls may wait for what the controller or a daemonising fixture started."""
     history, roles = graph.view.history, graph.view.pytest_roles
     if graph.unit.kind != "test" or not _waits_vaguely(graph):
@@ -64,20 +64,20 @@ def _shared_services(graph: Graph) -> list[ProcessHistory]:
     return history.subtree(p for p in started if p.pid not in roles and not p.sample.outside)
 
 
-def _depends_on_the_whole_job(graph: Graph) -> bool:
+def _depends_on_the_whole_job(graph: UnitGraph) -> bool:
     """Ranks may be a server that is idle until another part of the job calls."""
     if graph.unit.kind == "group":
         return not graph.ranks or any(node.link.anyone for node in graph.end_nodes)
     return any(node.link.anyone and node.cause == "stale-lock" for node in graph.end_nodes)
 
 
-def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]]:
-    """Each process, and whether its small signs of life count."""
+def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, bool]]:
+    """Each process, and whether its light activity counts."""
     history = graph.view.history
     sharing = (n for n in graph.nodes.values() if n.wait and n.wait.kind not in _EXCLUSIVE_WAITS)
     servers = {target.pid for node in sharing for target in node.targets} | {*history.job_ancestors}
     for pid, node in graph.nodes.items():
-        # A daemon also serves others, so only real work there can be for us.
+        # A daemon also serves others, so only its heavy activity counts.
         is_daemon = node.process.sample.outside and pid in servers and pid not in graph.view.claims
         family = [node.process] if pid in meter.by_process else history.subtree([node.process])
         yield from ((member, not is_daemon) for member in family)
@@ -92,7 +92,7 @@ def _awaited(meter: Meter, graph: Graph) -> Iterator[tuple[ProcessHistory, bool]
     yield from ((member, True) for member in history.subtree(suppliers))
 
 
-def progress_of(meter: Meter, graph: Graph) -> Progress:
+def progress_of(meter: Meter, graph: UnitGraph) -> Progress:
     total = Progress()
     for process, in_front in _awaited(meter, graph):
         if process.pid not in meter.in_front:

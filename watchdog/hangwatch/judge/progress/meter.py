@@ -3,19 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from hangwatch.judge import catalogue
-from hangwatch.judge.catalogue import COMMUNICATION, Kind
 from hangwatch.judge.job.units import Unit
-from hangwatch.judge.job.view import JobView, pytest_state
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress.activity import HEAVY, LIGHT, Activity
 from hangwatch.judge.progress.noise import NoiseFilter
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.classify import is_on_terminal
+from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait, Trait
 
 MAX_LOOKED_AT = 256
-# xdist gives its workers 10 s to exit, and then kills them itself.
-_XDIST_EXIT_SECONDS = 30.0
 _EVERYTHING = HEAVY | LIGHT
 # A process in one of these waits is not waiting for its children.
 _SELF_CONTAINED = COMMUNICATION | {
@@ -26,9 +23,12 @@ _SELF_CONTAINED = COMMUNICATION | {
 
 @dataclass
 class Progress:
-    """`at` is the last progress as far as we know, and `sure_at` the last that no stack could
-    explain away. `doubted_at` is what `at` would be if a closer look confirmed every doubt, and
-    `clear_at` the last of a kind on which the stacks so far cast no doubt."""
+    """The time of the last progress, by four standards.
+
+    `at` goes by what is known now. `sure_at` counts only what no stack could explain away.
+    `doubted_at` is what `at` would be if a closer look confirmed every doubt. `clear_at` counts
+    the kinds of activity on which the stacks so far cast no doubt.
+    """
 
     at: float = NEVER
     sure_at: float = NEVER
@@ -67,7 +67,7 @@ class Meter:
         )
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
-        """Small signs of life count only for a process `in_front`."""
+        """Light activity counts only `in_front`, where the unit may be waiting for the process."""
         result = certainly(process.milestone)
         if process.pid in self.view.group_of:
             result.add(certainly(process.first_seen if process.alive else process.exited_at))
@@ -79,7 +79,7 @@ class Meter:
             working.update(process.threads.values())
         for thread in process.threads.values():
             if thread.last and not thread.housekeeping:
-                works = thread in working or catalogue.COLLECTIVE_THREADS.match(thread.sample.name)
+                works = thread in working or ThreadTrait.RUNS_COLLECTIVES in thread.traits
                 result.add(self._of_thread(process, thread, _EVERYTHING if works else HEAVY))
         if self._noise.kernels_are_work:
             result.add(certainly(process.gpu_busy_at))
@@ -89,15 +89,18 @@ class Meter:
         return result
 
     def _is_held(self, process: ProcessHistory) -> bool:
-        """By the freezer, by xdist while it ends its workers, or by a debugger in use."""
+        """By the freezer, by a debugger in use, or by a wait that its library will end."""
         main, wait = process.main, self.view.wait(process)
-        if wait and wait.row == "xdist-exit" and main and main.line:
-            return self.now - main.line.since < _XDIST_EXIT_SECONDS
-        if process.sample.frozen or ((state := pytest_state(process)) and state.stands_down):
+        if wait and wait.rule and (limit := wait.rule.gives_up_after) and main and main.line:
+            return self.now - main.line.since < limit
+        if process.sample.frozen or ((state := process.pytest_state) and state.stands_down):
             return True
         known = (t for t in process.threads.values() if t.stack or t is process.main)
         waits = filter(None, (self.view.thread_wait(process, thread) for thread in known))
-        return any(w.kind is Kind.DEBUGGER or (w.row == "pdb" and is_on_terminal(w)) for w in waits)
+        return any(
+            w.kind is Kind.DEBUGGER or (Trait.PROMPTS in w.traits and is_on_terminal(w))
+            for w in waits
+        )
 
     @cached_property
     def is_held(self) -> bool:

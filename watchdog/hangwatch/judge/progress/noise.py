@@ -1,13 +1,15 @@
-"""Activity that a wait explains: polling, complaining, and spinning on a GPU."""
+"""Activity that is only the noise of a wait: polling, complaining, and spinning on a GPU."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
-from hangwatch.judge.catalogue import COMMUNICATION, Kind
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress.activity import BULK_BYTES, LIGHT, Activity
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
-from hangwatch.judge.waits.classify import Wait, could_be_native_wait, polled_probes
+from hangwatch.judge.waits.classify import could_be_native_wait
+from hangwatch.judge.waits.model import Wait
+from hangwatch.judge.waits.polling import polled_probes
+from hangwatch.libraries.rules import COMMUNICATION, Kind, Trait
 
 _GPU_IDLE_SECONDS = 2.5
 _NOISE = LIGHT - {Activity.CHILDREN, Activity.MOVED_ON}
@@ -52,8 +54,8 @@ def polls_in_vain(process: ProcessHistory, thread: ThreadHistory, now: float) ->
 def is_napping(thread: ThreadHistory) -> bool:
     """In a loop that sleeps, as opposed to one long sleep or a library's known wait."""
     blocked = thread.sample.blocked
-    row = thread.python_match[0] if thread.python_match else None
-    if thread.native_match or (row and row.kind not in (Kind.POLL, Kind.LOCK_FILE, Kind.EVENT)):
+    rule = thread.python_match.rule if thread.python_match else None
+    if thread.native_match or (rule and rule.kind not in (Kind.POLL, Kind.LOCK_FILE, Kind.EVENT)):
         return False
     return (
         blocked is not None and blocked.timeout is not None and blocked.call in ("sleep", "futex")
@@ -98,7 +100,7 @@ class NoiseFilter:
         return self._is_gpu_rank(process) and self._spinning_is_suspect
 
     def of(self, process: ProcessHistory, thread: ThreadHistory) -> tuple[Noise, Noise]:
-        """What the thread's wait is known to explain, and what a closer look might show it to."""
+        """The thread's known noise, and what a closer look might show to be noise."""
         # NCCL's own threads spin, unnamed, for as long as their rank waits.
         owner = thread if thread.stack or process.main is None else process.main
         if owner.line is None:
@@ -107,11 +109,11 @@ class NoiseFilter:
         if wait and wait.kind is Kind.DEVICE and self.gpu_waits_are_work:
             return _NONE, _NONE
         if wait and wait.kind in COMMUNICATION and self._is_gpu_rank(process):
-            if wait.kind is Kind.DEVICE or wait.row == "nccl-setup":
+            if wait.kind is Kind.DEVICE or Trait.SPINS in wait.traits:
                 return Noise(_SPINNING, since), Noise(_SPINNING, since)
             if owner is not thread:
                 return (Noise(frozenset({Activity.COMPUTE}), since),) * 2
-        known = Noise(_NOISE, since) if owner is thread and wait and wait.restless else _NONE
+        known = Noise(_NOISE, since) if owner is thread and wait and wait.is_restless else _NONE
         if self.may_spin(process) and could_be_native_wait(process, owner):
             return known, Noise(_SPINNING, since)
         if owner is not thread or known.kinds:

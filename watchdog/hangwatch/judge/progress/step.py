@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from hangwatch.judge import catalogue
 from hangwatch.judge.progress import activity
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.records import (
@@ -14,13 +13,15 @@ from hangwatch.judge.records import (
     ThreadHistory,
     is_housekeeping,
 )
+from hangwatch.libraries.pytest import RUNNING_TITLE, TEST_VARIABLE
+from hangwatch.libraries.rules import ThreadTrait
 from hangwatch.observe.model import (
     ProcessSample,
     Snapshot,
     ThreadSample,
 )
 
-_RUNNING_TITLE = re.compile(r"\[pytest-xdist running\] (.+)")
+_RUNNING_TITLE = re.compile(RUNNING_TITLE)
 _PHASE_SUFFIX = re.compile(r" \((?:setup|call|teardown)\)$")
 
 
@@ -65,7 +66,7 @@ class Step:
     def _begin_thread(self, process: ProcessHistory, sample: ThreadSample) -> None:
         thread = process.threads[sample.tid] = ThreadHistory(sample, self.now)
         thread.housekeeping = is_housekeeping(thread)
-        process.joined_group |= bool(catalogue.RANK_THREADS.fullmatch(sample.name))
+        process.joined_group |= ThreadTrait.IN_A_GROUP in thread.traits
 
     def advance(self, process: ProcessHistory, sample: ProcessSample) -> None:
         old, process.sample = process.sample, sample
@@ -108,9 +109,10 @@ class Step:
         """Counters of the whole process can only have been moved by a thread that ran."""
         for thread in process.threads.values():
             if thread.woke_at == self.now or thread.first_seen == self.now:
-                is_idle = thread.housekeeping and thread.sample.name == "gloo_tcp_loop"
-                if is_idle and Activity.BULK in done:
-                    # A large send or recv is carried by gloo's loop while its caller sleeps.
+                is_carrying = (
+                    Activity.BULK in done and ThreadTrait.CARRIES_TRANSFERS in thread.traits
+                )
+                if is_carrying and thread.housekeeping:
                     process.milestone = self.now
                 thread.last.update(dict.fromkeys(done, self.now))
 
@@ -120,7 +122,7 @@ class Step:
         old, thread.sample = thread.sample, sample
         if sample.name != old.name:
             thread.housekeeping = is_housekeeping(thread)
-            process.joined_group |= bool(catalogue.RANK_THREADS.fullmatch(sample.name))
+            process.joined_group |= ThreadTrait.IN_A_GROUP in thread.traits
         done = activity.cpu_activity(old, sample, self.seconds)
         done |= activity.storage_activity(old, sample, self.seconds)
         self._follow_files(thread)
@@ -132,7 +134,7 @@ class Step:
         asleep = self.now - thread.awake_after
         if not thread.disturbed and activity.was_woken(old, sample, self.seconds, asleep):
             done.add(Activity.WOKEN)
-        # Who only passes on another member's output adds nothing to that member's progress.
+        # A thread that only passes on another member's output makes no progress of its own.
         if (
             activity.relayed_pipes(old.blocked)
             & activity.relayed_pipes(sample.blocked)
@@ -172,11 +174,11 @@ class Step:
 
     def _follow_tests(self, process: ProcessHistory) -> None:
         sample = process.sample
-        variable = sample.variables.get("PYTEST_CURRENT_TEST")
+        variable = sample.variables.get(TEST_VARIABLE)
         title = _RUNNING_TITLE.match(process.command)
         stage: object
         attempt: object
-        if state := sample.heartbeat.pytest if sample.heartbeat else None:
+        if state := process.pytest_state:
             test, stage, attempt = state.test, state.changes, (state.test, state.attempt)
         else:
             test = (

@@ -2,24 +2,20 @@
 
 import math
 
-from hangwatch.judge.catalogue import Kind
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.libraries.rules import CodeRole, Kind, Trait
 
 _IN_PROCESS = (Kind.LOCK, Kind.JOIN, Kind.FUTURE, Kind.QUEUE, Kind.EVENT, Kind.EXIT, Kind.IDLE)
 _AMONG_THREADS = (Kind.FUTURE, Kind.POOL, Kind.EVENT_LOOP, Kind.JOIN)
 
 
-def _runs_in(thread: ThreadHistory, *modules: str) -> bool:
-    return any(frame.file.endswith(modules) for frame in thread.frames)
+def _having(role: CodeRole, threads: list[ThreadHistory]) -> list[ThreadHistory]:
+    return [thread for thread in threads if role in thread.roles]
 
 
 def _kind(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> Kind | None:
     return wait.kind if (wait := view.thread_wait(process, thread)) else None
-
-
-def manages_processes(thread: ThreadHistory) -> bool:
-    return _runs_in(thread, "concurrent/futures/process.py", "loky/process_executor.py")
 
 
 def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> list[ThreadHistory]:
@@ -29,24 +25,24 @@ def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> li
         return []
     if joined := process.threads.get(thread.stack.joins or 0):
         return [joined]
-    if wait.kind not in _AMONG_THREADS and wait.row not in ("server", "exit", "feeder"):
+    role, awaits_non_daemons = (
+        wait.rule and wait.rule.awaits,
+        Trait.AWAITS_NON_DAEMONS in wait.traits,
+    )
+    if not (wait.kind in _AMONG_THREADS or role or awaits_non_daemons):
         return []
     others = [t for t in view.helpers(process) if t is not thread]
     busy = [t for t in others if _kind(view, process, t) is not Kind.IDLE]
-    executors = [t for t in busy if _runs_in(t, "concurrent/futures/thread.py")]
-    if wait.kind is Kind.FUTURE:
-        return executors or [t for t in busy if manages_processes(t)] or busy
-    if wait.kind is Kind.POOL:
-        return [t for t in busy if _runs_in(t, "multiprocessing/pool.py") and t.user_frame]
-    if wait.kind is Kind.EVENT_LOOP:
-        return executors
-    if wait.row == "server":
-        return [t for t in busy if _runs_in(t, "/socketserver.py")]
-    if wait.row == "exit":
+    executors = _having(CodeRole.EXECUTOR_THREAD, busy)
+    if role:
+        return _having(role, busy)
+    if awaits_non_daemons:
         return [t for t in busy if not (t.stack and t.stack.daemon)]
-    if wait.row == "feeder":
-        return [t for t in busy if _runs_in(t, "/queues.py")]
-    return busy if wait.kind is Kind.JOIN else []
+    if wait.kind is Kind.FUTURE:
+        return executors or _having(CodeRole.POOL_MANAGER, busy) or busy
+    if wait.kind is Kind.POOL:
+        return [t for t in _having(CodeRole.POOL_THREAD, busy) if t.user_frame]
+    return executors if wait.kind is Kind.EVENT_LOOP else busy
 
 
 def _closure(
@@ -63,7 +59,7 @@ def _closure(
 
 
 def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
-    """Those whose small signs of life are progress: the main thread and all it may wait for."""
+    """Those whose light activity is progress: the main thread and all it may wait for."""
     main = process.main
     if main is None:
         return []

@@ -1,6 +1,6 @@
-"""One thread in each wait that no benchmark case shows, named after its row in the catalogue.
+"""One thread in each wait that no benchmark case shows, named after its rule.
 
-Needs joblib, debugpy and expecttest too. `python -m tests.judge.record_gallery` records it.
+Needs joblib, debugpy, deepspeed and expecttest too. `tests/libraries/record.py` records it.
 GPU libraries are stood in for by functions with the real libraries' symbols.
 """
 
@@ -29,8 +29,8 @@ GPU_SYMBOLS = {
 }
 
 
-def show(row, function, *arguments):
-    threading.Thread(target=function, args=arguments, name=row, daemon=True).start()
+def show(rule, function, *arguments):
+    threading.Thread(target=function, args=arguments, name=rule, daemon=True).start()
 
 
 def free_port():
@@ -93,8 +93,8 @@ def gpus():
     source = "".join(f"void {name}(void) {{ for (;;) pause(); }}" for name in GPU_SYMBOLS.values())
     build = ["cc", "-shared", "-fPIC", "-include", "unistd.h", "-xc", "-", "-o", "libgpu.so"]
     subprocess.run(build, input=source, text=True, check=True)
-    for row, symbol in GPU_SYMBOLS.items():
-        show(row, ctypes.CDLL("./libgpu.so")[symbol])
+    for rule, symbol in GPU_SYMBOLS.items():
+        show(rule, ctypes.CDLL("./libgpu.so")[symbol])
     torch.cuda._lazy_init, torch.cuda.device = int, lambda _: threading.Lock()
     torch._C._cuda_synchronize = ctypes.CDLL(None).pause
     show("cuda-sync", torch.cuda.synchronize)

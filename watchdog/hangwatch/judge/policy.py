@@ -1,0 +1,91 @@
+"""Whether a stall is ended, and how sure its verdict is. Doubt means that it is only reported."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hangwatch.config.settings import OnStall
+from hangwatch.incident.model import Cause, Confidence
+from hangwatch.judge.decision import Decision, Reason, spare
+from hangwatch.judge.unknowns import unknowns
+from hangwatch.judge.verdict import Verdict
+from hangwatch.judge.waits.graph import WaitGraph
+from hangwatch.libraries.rules import Kind, Trait
+
+# A single sleep that is longer than this is taken for a hang.
+LONGEST_SPARED_SLEEP = 3600.0
+
+
+def all_wait_on_gpus(graph: WaitGraph[Any], cause: Cause) -> Decision | None:
+    """A healthy job looks the same, so only a declared deadline ends it."""
+    return spare(Reason.ALL_ON_GPUS) if cause == "device-wait" and graph.names_nobody else None
+
+
+def in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
+    """A GPU wait that is not known to be for other ranks, none of which has gone wrong."""
+    on_gpu = [n.wait for n in graph.nodes.values() if n.wait and n.wait.kind is Kind.DEVICE]
+    are_well = all(node.exit_code == 0 or node.pid in graph.starts for node in graph.end_nodes)
+    is_possible = on_gpu and are_well and not any(Trait.AWAITS_RANKS in w.traits for w in on_gpu)
+    return spare(Reason.LONG_KERNEL) if is_possible else None
+
+
+def _never_ended(verdict: Verdict) -> Decision | None:
+    if verdict.spans_machines:
+        return spare(Reason.SPANS_MACHINES)
+    if verdict.is_enforced:
+        return None
+    if verdict.overdue and verdict.quiet < verdict.stall_timeout:
+        return spare(Reason.STILL_WORKING)
+    if on_gpus := all_wait_on_gpus(verdict.graph, verdict.cause):
+        return on_gpus
+    if verdict.is_early and verdict.own_deadline is None:
+        return spare(Reason.OWN_DEADLINE, verdict.stall_timeout)
+    return None
+
+
+def _ways_to_clear(verdict: Verdict) -> Iterator[Decision | None]:
+    graph = verdict.graph
+    is_awaited = not any(node.link.final for node in graph.nodes.values())
+    for node in graph.end_nodes:
+        if node.process.sample.outside:
+            yield spare(Reason.OUTSIDE_PROCESS, node.pid)
+        yield node.link.beyond
+        length = node.wait.one_sleep if node.wait else None
+        is_one = node.thread is not None and node.thread.woke_at <= verdict.quiet_since + 2
+        if length and length < LONGEST_SPARED_SLEEP and is_one and is_awaited:
+            yield spare(Reason.ONE_SLEEP, length)
+    for target in graph.ends:
+        if target.pid and target.pid not in graph.nodes:
+            yield spare(Reason.OUTSIDE_PROCESS, target.pid)
+    yield in_one_long_kernel(graph)
+    yield from unknowns(graph, verdict.quiet_since)
+
+
+def _may_clear(verdict: Verdict) -> Decision | None:
+    """Why the stall may end by itself, if it may."""
+    return None if verdict.is_enforced else next(filter(None, _ways_to_clear(verdict)), None)
+
+
+def decide(verdict: Verdict, on_stall: OnStall) -> Decision:
+    if on_stall == "report":
+        return spare(Reason.STALL_POLICY, on_stall)
+    spared = _never_ended(verdict) or (_may_clear(verdict) if on_stall == "auto" else None)
+    return spared or Decision(True, Reason.STALL_POLICY, on_stall)
+
+
+def rate(cause: Cause, *, is_certain: bool, has_gaps: bool, may_clear: bool) -> Confidence:
+    """`has_gaps` if nobody is named, or some process in the graph could not be read."""
+    if is_certain:
+        return "certain"
+    if has_gaps:
+        return "low"
+    return "medium" if cause == "no-progress" or may_clear else "high"
+
+
+def confidence(verdict: Verdict) -> Confidence:
+    is_unread = any(node.process.stack_error for node in verdict.graph.nodes.values())
+    return rate(
+        verdict.cause,
+        is_certain=verdict.is_certain,
+        has_gaps=is_unread or not verdict.culprits,
+        may_clear=_may_clear(verdict) is not None,
+    )

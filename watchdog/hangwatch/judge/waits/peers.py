@@ -1,0 +1,87 @@
+"""The ranks of one group as plain data, and what comes of comparing them."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hangwatch.incident.model import Cause
+from hangwatch.judge.job.ranks import Claim
+from hangwatch.judge.waits.model import Target, Wait
+from hangwatch.observe.inside_model import Collective, GroupRecord
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A rank, under a `pid` that is unique in its group. `site` is the line of its call."""
+
+    pid: int
+    claim: Claim
+    wait: Wait | None = None
+    site: tuple[tuple[str, int | None], ...] = ()
+    exited_at: float | None = None
+    exit_code: int | None = None
+    records: tuple[GroupRecord, ...] = ()
+
+
+class ClueKind(enum.Enum):
+    DIFFERENT_ADDRESSES = enum.auto()
+    DIFFERENT_WORLD_SIZES = enum.auto()
+    DIFFERENT_COLLECTIVES = enum.auto()
+    NOT_ENTERED = enum.auto()
+    AWAITED_COLLECTIVE = enum.auto()
+    ENTERED_ALIKE = enum.auto()
+    ALL_ON_GPUS = enum.auto()
+    ALL_AT_THE_STORE = enum.auto()
+    ALL_IN_ONE_CALL = enum.auto()
+
+
+class Clue(NamedTuple):
+    """What sets some ranks apart, or why nothing does.
+
+    `sides` are the ranks that it is about. `collectives` has the recorded entry of each side, or
+    else the one entry that the clue is about.
+    """
+
+    kind: ClueKind
+    sides: tuple[tuple[Peer, ...], ...] = ()
+    collectives: tuple[Collective, ...] = ()
+
+
+@dataclass(frozen=True)
+class RankWaits:
+    """A rank may be among its own `targets`, since ranks share those lists.
+
+    Each of `clues` is about another process group. `closed` means that no rank is left to end the
+    waits.
+    """
+
+    cause: Cause
+    targets: dict[int, list[Target]] = field(default_factory=dict)
+    clues: tuple[Clue, ...] = ()
+    names_nobody: bool = False
+    closed: bool = False
+
+
+# Sets of pids, the largest first.
+Sides = list[list[int]]
+
+
+def sides_by(pids: Mapping[int, object], key: Callable[[int], Hashable]) -> Sides:
+    sides = defaultdict(list)
+    for pid in pids:
+        sides[key(pid)].append(pid)
+    return sorted(sides.values(), key=lambda side: -len(side))
+
+
+def peers_of(sides: Sides, peers: Mapping[int, Peer]) -> tuple[tuple[Peer, ...], ...]:
+    return tuple(tuple(peers[pid] for pid in side) for side in sides)
+
+
+def blame_minority(sides: Sides, cause: Cause, *clues: Clue, closed: bool = True) -> RankWaits:
+    """The majority waits for the rest. In a tie each waits for the others, which is a cycle."""
+    is_tie = len(sides[0]) == len(sides[1])
+    blamed = [Target(pid) for side in (sides if is_tie else sides[1:]) for pid in side]
+    waiting = [pid for side in (sides if is_tie else sides[:1]) for pid in side]
+    return RankWaits(cause, dict.fromkeys(waiting, blamed), clues, closed=closed)

@@ -1,0 +1,64 @@
+"""Waits for locks: on files, between processes, and between threads."""
+
+from hangwatch.judge.decision import Reason, spare
+from hangwatch.judge.waits import threads
+from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.libraries.rules import Kind
+
+_UNWATCHED_START_SECONDS = 60.0
+# A relative in one of these is waiting for the family too, and is not taken for the holder.
+_FAMILY_WAITS = (Kind.SHARED_LOCK, Kind.CHILD, Kind.POOL, Kind.IDLE, Kind.EXIT, Kind.PIPE)
+
+
+def file_lock(waiting: Waiting) -> Link:
+    lock = waiting.process.resources.get(waiting.wait.path or "")
+    if lock is None:
+        return Link(cause="lock-wait", anyone=True)
+    holders = set(lock.lockers)
+    if waiting.wait.kind is Kind.LOCK_FILE and not holders:
+        holders = {*lock.readers, *lock.writers}
+    if others := waiting.others(holders):
+        return Link(others, "lock-wait")
+    if holders:
+        return Link(cause="lock-wait" if waiting.view.helpers(waiting.process) else "deadlock")
+    if waiting.wait.kind is Kind.FILE_LOCK:
+        return Link(cause="lock-wait", beyond=spare(Reason.UNSEEN_HOLDER))
+    # One that appeared during the job may be held by a process that has closed it.
+    is_recent = lock.age is not None and lock.age < waiting.view.now + _UNWATCHED_START_SECONDS
+    return Link(cause="stale-lock", anyone=is_recent)
+
+
+def shared_lock(waiting: Waiting) -> Link:
+    parent = waiting.history.parent(waiting.process)
+    if parent and parent.is_fork_server:
+        parent = waiting.history.parent(parent)
+    is_child = (
+        parent and parent.sample.python and waiting.process.pid not in waiting.view.pytest_roles
+    )
+    family = waiting.children() + (
+        [parent, *waiting.children(parent)] if parent and is_child else []
+    )
+    stuck = [
+        p.pid
+        for p in family
+        if p.alive and p.sample.python and waiting.view.kind(p) not in _FAMILY_WAITS
+    ]
+    # With nobody else to hold them, those that wait for plain locks hold each other's.
+    waits = {p.pid: waiting.view.wait(p) for p in family if p.alive}
+    rivals = {
+        pid for pid, w in waits.items() if w and (w.kind, w.rule) == (waiting.wait.kind, None)
+    }
+    holders = set(stuck) or (rivals if waiting.wait.rule is None else set())
+    return Link(waiting.failed(family) or waiting.others(holders), "lock-wait")
+
+
+def thread_lock(waiting: Waiting) -> Link:
+    is_in_cycle = bool(threads.awaited(waiting.view, waiting.process, waiting.thread))
+    is_own_future = waiting.wait.kind is Kind.FUTURE and waiting.thread is not waiting.process.main
+    if not (waiting.wait.kind is Kind.LOCK or is_in_cycle or is_own_future):
+        return Link()
+    return Link(
+        cause="deadlock"
+        if threads.no_thread_is_left(waiting.view, waiting.process)
+        else "lock-wait"
+    )

@@ -1,0 +1,28 @@
+"""Waits on sockets, also from an event loop or a polling loop."""
+
+from hangwatch.judge.decision import Reason, spare
+from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.libraries.rules import Kind
+
+_CHILD_DESCRIPTORS = ("pipe:", "anon_inode:[pidfd]")
+
+
+def socket(waiting: Waiting) -> Link:
+    found = [
+        r
+        for r in waiting.resources((*waiting.wait.reads, *waiting.wait.writes))
+        if r.name[:5] != "pipe:"
+    ]
+    ends = {pid for resource in found for pid in resource.writers}
+    if any(resource.listening for resource in found):
+        return Link(anyone=True)
+    peers = waiting.others(ends)
+    follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
+    if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
+        peers += [child.pid for child in waiting.busy_children()]
+    holds_both_ends = waiting.wait.kind is Kind.SOCKET and ends == {waiting.process.pid}
+    if holds_both_ends and (lost := waiting.failed(waiting.children())):
+        return Link(lost, "lost-worker")
+    address = next((resource.address for resource in found if resource.remote), None)
+    beyond = spare(Reason.REMOTE_ADDRESS, address) if address else None
+    return Link(peers, beyond=beyond, anyone=not peers and waiting.wait.kind is not Kind.SOCKET)

@@ -1,0 +1,155 @@
+"""Builds the wait graph of one unit from its processes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hangwatch.judge.job.groups import Group
+from hangwatch.judge.job.ranks import Claim
+from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.judge.waits import threads
+from hangwatch.judge.waits.graph import Waiter, WaitGraph
+from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.judge.waits.model import Target, Wait
+from hangwatch.judge.waits.peers import Peer
+from hangwatch.judge.waits.rank_waits import rank_waits
+from hangwatch.judge.waits.resolvers import resolve
+from hangwatch.libraries.rules import Kind
+
+
+@dataclass(kw_only=True)
+class LocalWaiter(Waiter):
+    """`thread` is where the waiting ends inside the process, and `wait` is that thread's."""
+
+    process: ProcessHistory
+    thread: ThreadHistory | None
+    link: Link
+
+
+def _waiter(
+    process: ProcessHistory, thread: ThreadHistory | None, wait: Wait | None, link: Link
+) -> LocalWaiter:
+    return LocalWaiter(
+        pid=process.pid,
+        wait=wait,
+        cause=link.cause,
+        awaited=[Target(pid) for pid in link.pids],
+        has_exited=not process.alive,
+        exit_code=process.exit.code if process.exit else None,
+        process=process,
+        thread=thread,
+        link=link,
+    )
+
+
+def _significance(node: LocalWaiter) -> tuple[bool, bool, bool, bool]:
+    is_own_code = node.thread is not None and node.thread.user_frame is not None
+    return node.is_between_ranks, bool(node.awaited), node.cause is not None, is_own_code
+
+
+class UnitGraph(WaitGraph[LocalWaiter]):
+    """`working` are processes known to be at work, whose passing waits mean nothing.
+
+    `focus` is one that has missed its own deadline, whatever its parent happens to wait for.
+    """
+
+    def __init__(
+        self,
+        view: JobView,
+        unit: Unit,
+        working: Collection[int] = (),
+        focus: ProcessHistory | None = None,
+    ) -> None:
+        self.view, self.unit, self._working = view, unit, working
+        self._own: dict[int, LocalWaiter] = {}
+        results = (
+            rank_waits(self.peers(group), group.missing, may_be_remote=group.may_span_machines)
+            for group in unit.groups
+        )
+        ranks = [result for result in results if result]
+        self._between_ranks = {pid: on for result in ranks for pid, on in result.targets.items()}
+        self.start_processes = self._find_starts([focus] if focus else unit.roots)
+        starts = (process.pid for process in self.start_processes)
+        super().__init__(self._explore(self.start_processes), starts, ranks, self._order)
+
+    def _own_waiter(self, process: ProcessHistory) -> LocalWaiter:
+        """By itself, before its group or the path to it is considered."""
+        if process.pid not in self._own:
+            self._own[process.pid] = self._resolve(process)
+        return self._own[process.pid]
+
+    def _resolve(self, process: ProcessHistory) -> LocalWaiter:
+        if not process.alive or process.pid in self._working:
+            return _waiter(process, process.main, None, Link())
+        nodes = []
+        for thread in threads.deciding_threads(self.view, process):
+            wait, link = self.view.thread_wait(process, thread), Link()
+            if wait and not wait.is_between_ranks:
+                link = resolve(Waiting(self.view, process, thread, wait))
+            nodes.append(_waiter(process, thread, wait, link))
+        node = max(nodes, key=_significance, default=_waiter(process, None, None, Link()))
+        if threads.is_exiting(self.view, process) and node.cause in (None, "lock-wait"):
+            return replace(node, cause="exit-blocked")
+        return node
+
+    def peers(self, group: Group) -> list[Peer]:
+        return [self._peer(group, process) for process in (*group.ranks, *group.unnumbered)]
+
+    def _peer(self, group: Group, process: ProcessHistory) -> Peer:
+        node = self._own_waiter(process)
+        frames = node.thread.frames if node.thread else ()
+        site = [frame for frame in frames if frame.user][:1] or frames
+        return Peer(
+            pid=process.pid,
+            claim=group.claims.get(process.pid, Claim(None, None)),
+            wait=node.wait,
+            site=tuple((frame.file, frame.line) for frame in site),
+            exited_at=None if process.alive else process.exited_at,
+            exit_code=node.exit_code,
+            records=process.recorder.groups if process.recorder and process.alive else (),
+        )
+
+    def _find_starts(self, roots: list[ProcessHistory]) -> list[ProcessHistory]:
+        """Waiting ranks tell more than a parent that waits for all of its children alike."""
+        ranks = (rank for group in self.unit.groups for rank in group.live)
+        waiting = [rank for rank in ranks if self._own_waiter(rank).is_between_ranks]
+        return waiting or [root for root in roots if not self.view.is_idle(root)] or roots
+
+    def _explore(self, starts: list[ProcessHistory]) -> dict[int, LocalWaiter]:
+        nodes: dict[int, LocalWaiter] = {}
+        pending = [(process, False) for process in starts]
+        for process, is_final in pending:
+            if process.pid in nodes:
+                continue
+            own = self._own_waiter(process)
+            is_stranger = process.sample.outside and process.pid not in self.view.claims
+            if is_final or (is_stranger and not self._leads_back(own)):
+                node = _waiter(process, own.thread, own.wait, Link())
+            else:
+                node = replace(own, awaited=self._between_ranks.get(process.pid, own.awaited))
+            nodes[process.pid] = node
+            known = (self.view.history.processes.get(target.pid or 0) for target in node.targets)
+            pending += [(other, node.link.final) for other in known if other]
+        return nodes
+
+    def _leads_back(self, node: LocalWaiter) -> bool:
+        """An outsider is followed only where it waits for the job in turn."""
+        inside = {p.pid for p in self.view.history.live() if not p.sample.outside}
+        is_exact = node.wait is not None and node.wait.kind in (Kind.CHILD, Kind.FILE_LOCK)
+        return is_exact and any(target.pid in inside for target in node.awaited)
+
+    def _order(self, target: Target) -> tuple[int, int]:
+        process = self.view.history.processes.get(target.pid or 0)
+        rank = self.view.rank(process) if process else target.rank
+        return (1 << 30 if rank is None else rank), process.start if process else 0
+
+    @cached_property
+    def nodes_from_the_top(self) -> dict[int, LocalWaiter]:
+        """`nodes`, with the parents that wait for the ranks."""
+        launchers = [group.launcher for group in self.unit.groups if group.launcher]
+        return {
+            **self._explore([*self.unit.roots, *launchers, *self.start_processes]),
+            **self.nodes,
+        }
