@@ -18,7 +18,9 @@ def read_log(data, size=2048):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("word", ["é", "café", "größe", "€5", "“x”", "½±", "coding: cp1252 é"])
+@pytest.mark.parametrize(
+    "word", ["é", "café", "größe", "€5", "“x”", "½±", "°C", "Ã", "coding: cp1252 é"]
+)
 def test_a_short_configuration_keeps_its_accents(word, encoding):
     text = f'keep = ["{word}"]\n'
     assert decode_config(text.encode(encoding)) == text
@@ -33,8 +35,8 @@ def test_any_unicode_configuration_reads_back(text):
         assert decode_config(data) == text
 
 
-def test_a_byte_that_cp1252_lacks_spoils_only_itself():
-    assert decode_config(b"# \x81\nkeep = '\x80\xe9'") == "# \ufffd\nkeep = '€é'"
+def test_a_byte_that_cp1252_lacks_spoils_no_accent():
+    assert decode_config(b"# \x81\nkeep = '\xe9'") == "# \x81\nkeep = 'é'"
 
 
 @pytest.mark.parametrize(
@@ -60,9 +62,9 @@ def test_damage_to_a_log_loses_nothing_else(data):
 
 @pytest.mark.parametrize(
     ("text", "is_imported"),
-    [("# é\n[project]", False), ("[tool.hangwatch]", False), ("# é\n[tool.hangwatch]", True)],
+    [("# é\n[project]", False), ("[tool.hangwatch]", True)],
 )
-def test_the_library_is_imported_only_for_our_table_beyond_ascii(tmp_path, text, is_imported):
+def test_the_library_is_imported_only_for_a_file_with_our_table(tmp_path, text, is_imported):
     (tmp_path / "pyproject.toml").write_bytes(text.encode())
     command = [sys.executable, "-X", "importtime", "-m", "hangwatch", "run", "--", "true"]
     imports = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr

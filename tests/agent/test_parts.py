@@ -94,8 +94,8 @@ def test_the_reaper_checks_who_has_the_pid_now(sandbox):
 
 
 def test_a_read_that_blocks_holds_up_no_other():
-    patience, release = TimedReader(0.05), threading.Event()
-    assert patience.call("stuck", release.wait) is None
-    assert wait_for(lambda: patience.call("other", lambda: 7)) == 7
+    reader, release = TimedReader(0.05), threading.Event()
+    assert reader.call("stuck", release.wait) is None
+    assert wait_for(lambda: reader.call("other", lambda: 7)) == 7
     release.set()
-    assert wait_for(lambda: patience.call("stuck", lambda: False)) is True
+    assert wait_for(lambda: reader.call("stuck", lambda: False)) is True

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Iterator
 
 
 def decode_config(data: bytes) -> str:
-    """UTF-8, UTF-16 with a byte order mark, or else Windows-1252."""
-    if data.isascii():  # Only to save the import, which would add a tenth to `run`'s start.
-        return data.decode()
+    """The first of the encodings in which `data` is valid. Latin-1 always is."""
     from charset_normalizer import from_bytes
 
-    # Only validity may decide. Judged by how natural the text looks, some short UTF-8 files would
-    # pass for cp1252, so that is no candidate, and no threshold rules a valid reading out.
-    match = from_bytes(data, threshold=math.inf, cp_isolation=["utf_8", "utf_16"]).best()
-    return data.decode("cp1252", "replace") if match is None else str(match)
+    # These turn its statistics off, by which a short UTF-8 file can pass for Windows-1252.
+    matches = from_bytes(
+        data,
+        cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    return str(matches.best())
 
 
 def decode_leniently(chunks: Iterable[bytes]) -> Iterator[str]:

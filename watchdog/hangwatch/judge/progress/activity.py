@@ -27,16 +27,16 @@ _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
 
 class Activity(enum.Enum):
-    COMPUTE = "used the CPU"
-    BULK = "moved data"
-    LIGHT_CPU = "computed a little"
-    READ = "read"
-    WRITE = "wrote"
-    FILES = "worked on files"
-    NETWORK = "exchanged TCP data"
-    WOKEN = "was woken by an event"
-    CHILDREN = "ran a child process"
-    MOVED_ON = "did something that it had not done before"
+    COMPUTE = enum.auto()
+    BULK = enum.auto()  # It moved much data.
+    LIGHT_CPU = enum.auto()
+    READ = enum.auto()
+    WRITE = enum.auto()
+    FILES = enum.auto()
+    NETWORK = enum.auto()
+    WOKEN = enum.auto()  # By an event, and not by a timeout.
+    CHILDREN = enum.auto()  # It ran a child process.
+    MOVED_ON = enum.auto()  # It did something that it had not done before.
 
 
 # These count whichever thread does them; the rest, only in one that does the unit's work.
