@@ -10,14 +10,14 @@ from collections.abc import Callable
 
 import msgspec
 
+from hangwatch.bus.control import Recollection, Status, epoch, socket_name
 from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
 from hangwatch.linux.access import require_own_proc, stack_obstacle
 from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.orphans.census import Census
-from hangwatch.orphans.control import Recollection, Status, epoch, socket_name
-from hangwatch.orphans.model import Node, Roster
+from hangwatch.orphans.model import Machine, Roster
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.config import NEED_RESTART, Config
 from hangwatch_agent.fuse import Fuse
@@ -83,20 +83,23 @@ class Daemon:
         if not (has_changed or is_waiting or time.monotonic() >= self._review_at):
             return
         self._review_at = 0  # So that it is tried again if it fails.
-        node, config = Node(self._census.residents, self._jobs.roster, os.getpid()), self._config
-        self._jobs.remember(node, config)
-        finding = self._orphans.review(node, config)
-        self._jobs.discover(node, config, finding)
-        self._jobs.watch(node, config)
-        self._orphans.note_leftovers(node, config, finding)
-        self._save(node)
-        self._review_at = 0 if finding.undecided else time.monotonic() + REVIEW_SECONDS
+        machine, config = (
+            Machine(self._census.residents, self._jobs.roster, os.getpid()),
+            self._config,
+        )
+        self._jobs.remember(machine, config)
+        search = self._orphans.review(machine, config)
+        self._jobs.discover(machine, config, search)
+        self._jobs.watch(machine, config)
+        self._orphans.note_leftovers(machine, config, search)
+        self._save(machine)
+        self._review_at = 0 if search.undecided else time.monotonic() + REVIEW_SECONDS
 
-    def _save(self, node: Node | None = None) -> None:
+    def _save(self, machine: Machine | None = None) -> None:
         roster, sightings = self._jobs.roster, self._orphans.sightings
-        pythons = {pid for pid in roster.members if node and node.residents[pid].python}
+        pythons = {pid for pid in roster.members if machine and machine.residents[pid].python}
         essentials = (dict(roster.jobs), pythons, set(sightings), self._fuse.spent)
-        if node is None or essentials != self._saved or time.monotonic() >= self._save_at:
+        if machine is None or essentials != self._saved or time.monotonic() >= self._save_at:
             self._saved, self._save_at = essentials, time.monotonic() + SAVE_SECONDS
             orphans, kills = tuple(sightings.values()), self._fuse.spent
             masked = self._jobs.masked_roster()

@@ -28,7 +28,3 @@ class Fuse:
     def admit(self, count: int) -> Decision | None:
         """As `take`, but returns the objection, if there is one."""
         return None if self.take(count) else spare(Reason.FUSE, self.limit)
-
-    @property
-    def refusal(self) -> str:
-        return f"it would take more than max-kills-per-minute, which is {self.limit}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hangwatch.bus.control import JobStatus
 from hangwatch.incident.sealing import seal
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
@@ -15,10 +16,9 @@ from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.masking.secrets import MASK, join_arguments
 from hangwatch.observe.origin import Origin, read_origin
 from hangwatch.observe.variables import secrets_of
-from hangwatch.orphans import proof
-from hangwatch.orphans.control import JobStatus
-from hangwatch.orphans.finder import Finding
-from hangwatch.orphans.model import Identity, JobRecord, Membership, Node, Resident, Roster
+from hangwatch.orphans.finder import Search
+from hangwatch.orphans.model import Identity, JobRecord, Machine, Membership, Resident, Roster
+from hangwatch.orphans.reasons import OrphanCode
 from hangwatch_agent.config import Config, Policy
 from hangwatch_agent.discovery import Found, belongs_to_group, covering_watcher, find_jobs
 from hangwatch_agent.fuse import Fuse
@@ -79,25 +79,25 @@ class Jobs:
     def watched_count(self) -> int:
         return len(self._watches)
 
-    def remember(self, node: Node, config: Config) -> None:
+    def remember(self, machine: Machine, config: Config) -> None:
         """Forget what has gone, and let new processes inherit their parent's job."""
         members, jobs = self.roster.members, self.roster.jobs
         for key in jobs.keys() - self._masked.keys():
             job = jobs[key]  # It has come from the state file.
             self._masked[key] = _Masked(job.root, job.origin)
-            jobs[key] = replace(job, root=_restored(job.root, node.find(job.root.identity)))
+            jobs[key] = replace(job, root=_restored(job.root, machine.find(job.root.identity)))
         for key, watch in (self._stopping | self._watches).items():
             for pid, start in watch.seen:
                 members.setdefault(pid, Membership(start, key))
         wanted = {key for key, job in jobs.items() if config.in_scope(job.root)}
         for pid, (start, key) in list(members.items()):
-            if key not in wanted or not node.find(Identity(pid, start)):
+            if key not in wanted or not machine.find(Identity(pid, start)):
                 del members[pid]
-        pending = [node.residents[pid] for pid in members]
+        pending = [machine.residents[pid] for pid in members]
         while pending:
             parent = pending.pop()
-            for child in node.children(parent):
-                if child.pid not in members and child.pid not in node.ourselves:
+            for child in machine.children(parent):
+                if child.pid not in members and child.pid not in machine.ourselves:
                     members[child.pid] = Membership(child.start, members[parent.pid].job)
                     pending.append(child)
         for key in jobs.keys() - {member.job for member in members.values()}:
@@ -111,22 +111,22 @@ class Jobs:
             jobs[key] = replace(jobs[key], root=masked.root, origin=masked.origin)
         return Roster(jobs, self.roster.members)
 
-    def _enrol(self, node: Node, key: str, root: Resident) -> None:
-        for process in node.subtree([root]).values():
-            if (inner := node.job(process)) and inner.root.identity == process.identity:
-                self.roster.jobs[node.job_key(process) or ""] = replace(inner, owners=())
+    def _enrol(self, machine: Machine, key: str, root: Resident) -> None:
+        for process in machine.subtree([root]):
+            if (inner := machine.job(process)) and inner.root.identity == process.identity:
+                self.roster.jobs[machine.job_key(process) or ""] = replace(inner, owners=())
             self.roster.members[process.pid] = Membership(process.start, key)
 
-    def _add(self, node: Node, found: Found) -> None:
+    def _add(self, machine: Machine, found: Found) -> None:
         jobs, root = self.roster.jobs, found.root
         for key, job in jobs.items():
-            if belongs_to_group(node, found, job):
-                owners = (*filter(node.find, job.owners), root.identity)
+            if belongs_to_group(machine, found, job):
+                owners = (*filter(machine.find, job.owners), root.identity)
                 jobs[key] = replace(job, owners=owners)
-                self._enrol(node, key, root)
+                self._enrol(machine, key, root)
                 return
         if read := self._reader.call(("origin", root.identity), functools.partial(_read, root)):
-            self._enrol(node, key := f"{root.pid}-{root.start}", root)
+            self._enrol(machine, key := f"{root.pid}-{root.start}", root)
             origin, self._masked[key] = read
             jobs[key] = JobRecord(
                 kind=found.kind, root=root, owners=(root.identity,), origin=origin
@@ -135,23 +135,27 @@ class Jobs:
                 f"found job {root.pid} of uid {root.uid}: {origin.job.command}", syslog.LOG_DEBUG
             )
 
-    def discover(self, node: Node, config: Config, finding: Finding) -> None:
-        # A leftover may yet turn out to be a job of its own.
-        orphans = [o.process for o in finding.orphans if o.reason != proof.LEFTOVER]
-        roots = {o.root for o in finding.orphans if o.reason == proof.LEFTOVER}
-        spared = node.subtree(filter(None, map(node.find, roots)))
-        excluded = node.subtree([*orphans, *finding.undecided]).keys() - spared.keys()
-        for found in list(find_jobs(node, config.in_scope, excluded, finding.tied)):
-            self._add(node, found)
+    def discover(self, machine: Machine, config: Config, search: Search) -> None:
+        # What is to be ended only for having outlived its job may be a job of its own.
+        orphans = [
+            o.process for o in search.orphans if o.reason.code is not OrphanCode.OUTLIVED_JOB
+        ]
+        roots = {o.root for o in search.orphans if o.reason.code is OrphanCode.OUTLIVED_JOB}
+        spared = machine.pids_from(filter(None, map(machine.find, roots)))
+        excluded = machine.pids_from([*orphans, *search.undecided]) - spared
+        for found in list(find_jobs(machine, config.in_scope, excluded, search.tied)):
+            self._add(machine, found)
 
-    def watch(self, node: Node, config: Config) -> None:
+    def watch(self, machine: Machine, config: Config) -> None:
         jobs, live = self.roster.jobs, {}
-        watchers = [process for process in node.residents.values() if process.kind == "hangwatch"]
+        watchers = [
+            process for process in machine.residents.values() if process.kind == "hangwatch"
+        ]
         processes = defaultdict(list)
         for pid, member in self.roster.members.items():
             processes[member.job].append(Identity(pid, member.start))
-        for key in [key for key, job in jobs.items() if node.is_live(job)]:
-            cover = covering_watcher(node, jobs[key], watchers)
+        for key in [key for key, job in jobs.items() if machine.is_live(job)]:
+            cover = covering_watcher(machine, jobs[key], watchers)
             jobs[key] = replace(jobs[key], watcher=cover and cover.identity)
             live[key] = jobs[key], config.policy_for(jobs[key].root)
         self._live = live

@@ -10,19 +10,21 @@ from typing import Literal
 
 import msgspec
 
+from hangwatch.act.exemptions import is_spared, spared_since
+from hangwatch.bus.control import OrphanStatus
+from hangwatch.explain.orphans import orphan_text
+from hangwatch.judge.decision import Decision, Reason, spare
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.masking.secrets import join_arguments
 from hangwatch.observe.variables import secrets_of
 from hangwatch.orphans import proof
-from hangwatch.orphans.control import OrphanStatus
-from hangwatch.orphans.finder import Finder, Finding
-from hangwatch.orphans.model import Identity, Node, Resident
-from hangwatch.orphans.proof import Orphan
-from hangwatch.orphans.reaper import Batch, reap
-from hangwatch.orphans.rules import is_spared, spared_since
+from hangwatch.orphans.finder import Finder, Search
+from hangwatch.orphans.model import Identity, Machine, Orphan, Resident
+from hangwatch.orphans.reasons import OrphanCode, OrphanReason
 from hangwatch.text import shorten
+from hangwatch.watch.reaper import END, Batch, reap
 from hangwatch_agent.archive import Entry
 from hangwatch_agent.config import Config, Policy
 from hangwatch_agent.fuse import Fuse
@@ -33,9 +35,21 @@ _MAX_LISTED = 10
 
 Fate = Literal["report", "fuse", "dry-run", "end"]
 
+_DECISIONS: dict[Fate, Decision] = {
+    "report": spare(Reason.ORPHAN_POLICY, "report"),
+    "dry-run": spare(Reason.DRY_RUN),
+    "end": END,
+}
+_OUTLIVED_JOB = OrphanReason(OrphanCode.OUTLIVED_JOB)
+# Release 0.1.0 stored no codes, and this is the one reason that is treated unlike the others.
+_OUTLIVED_JOB_AS_RELEASED = "left by a job that has ended"
+
 
 class Sighting(msgspec.Struct, kw_only=True):
-    """An orphan since the monotonic time `since`. `fate` is what has been done about it."""
+    """An orphan since the monotonic time `since`. `fate` is what has been done about it.
+
+    The state file has `reason` in words, which its format requires, and as a code.
+    """
 
     process: Identity
     root: Identity
@@ -43,10 +57,18 @@ class Sighting(msgspec.Struct, kw_only=True):
     family: str
     since: float
     fate: Fate | None = None
+    coded_reason: OrphanReason | None = None
+
+    @property
+    def why(self) -> OrphanReason:
+        if self.coded_reason:
+            return self.coded_reason
+        is_outlived = self.reason == _OUTLIVED_JOB_AS_RELEASED
+        return _OUTLIVED_JOB if is_outlived else OrphanReason(OrphanCode.STORED, self.reason)
 
 
-def _policy(node: Node, config: Config, process: Resident) -> Policy:
-    job = node.job(process)
+def _policy(machine: Machine, config: Config, process: Resident) -> Policy:
+    job = machine.job(process)
     return config.policy_for(job.root if job else process)
 
 
@@ -86,50 +108,53 @@ class Orphans:
         has_open_fate = any(s.fate in (None, "fuse") for s in self.sightings.values())
         return has_open_fate or any(self._leftovers.values())
 
-    def _is_due(self, node: Node, config: Config, sighting: Sighting) -> bool:
-        if (process := node.find(sighting.process)) is None:
+    def _is_due(self, machine: Machine, config: Config, sighting: Sighting) -> bool:
+        if (process := machine.find(sighting.process)) is None:
             return False
-        policy = _policy(node, config, process)
+        policy = _policy(machine, config, process)
         is_late = time.monotonic() - sighting.since >= policy.settings.orphan_grace
         return is_late and sighting.fate not in ("end", _wanted_fate(policy))
 
-    def _condemned(self, node: Node, config: Config) -> dict[Identity, str]:
+    def _condemned(self, machine: Machine, config: Config) -> dict[Identity, OrphanReason]:
         """An orphan's descendants stay orphans when it exits by itself."""
         reasons = {
-            identity: sighting.reason
+            identity: sighting.why
             for identity, sighting in self.sightings.items()
-            if not node.find(sighting.root) and sighting.reason != proof.LEFTOVER
+            if not machine.find(sighting.root) and sighting.why != _OUTLIVED_JOB
         }
-        for process in filter(None, map(node.find, self._leftovers.keys() | self.sightings.keys())):
-            if node.job(process) and _policy(node, config, process).on_leftover == "kill":
-                reasons.setdefault(process.identity, proof.LEFTOVER)
+        for process in filter(
+            None, map(machine.find, self._leftovers.keys() | self.sightings.keys())
+        ):
+            if machine.job(process) and _policy(machine, config, process).on_leftover == "kill":
+                reasons.setdefault(process.identity, _OUTLIVED_JOB)
         return reasons
 
-    def review(self, node: Node, config: Config) -> Finding:
+    def review(self, machine: Machine, config: Config) -> Search:
         now, before = time.monotonic(), self.sightings
-        due = {identity for identity, s in before.items() if self._is_due(node, config, s)}
+        due = {identity for identity, s in before.items() if self._is_due(machine, config, s)}
         # Nobody is ended on old evidence.
         self._finder.forget({identity for identity in due if before[identity].fate != "fuse"})
-        is_kept = functools.partial(is_spared, node, config.exemptions)
-        condemned = self._condemned(node, config)
-        finding = self._finder.find(node, config.in_scope, is_kept, condemned)
+        is_kept = functools.partial(is_spared, machine, config.exemptions)
+        condemned = self._condemned(machine, config)
+        search = self._finder.find(machine, config.in_scope, is_kept, condemned)
 
-        unknown = {process.identity for process in node.subtree(finding.undecided).values()}
+        unknown = {process.identity for process in machine.subtree(search.undecided)}
         self.sightings = {identity: s for identity, s in before.items() if identity in unknown}
         trees = defaultdict(list)
-        for orphan in finding.orphans:
+        for orphan in search.orphans:
             identity = orphan.process.identity
             self.sightings[identity] = sighting = before.get(identity) or Sighting(
                 process=identity,
                 root=orphan.root,
-                reason=orphan.reason,
+                reason=orphan_text(orphan.reason),
+                coded_reason=orphan.reason,
                 family=orphan.family,
                 since=now,
             )
-            if node.find(sighting.root):
+            if machine.find(sighting.root):
                 sighting.root = orphan.root
             trees[orphan.root].append(orphan)
-        self._current = [(o.process, self.sightings[o.process.identity]) for o in finding.orphans]
+        self._current = [(o.process, self.sightings[o.process.identity]) for o in search.orphans]
         families = {before[identity].family for identity in due}
         ready = [
             tree
@@ -137,45 +162,47 @@ class Orphans:
             if root in before and before[root].family in families
         ]
         if ready:
-            self._dispatch(node, config, ready, proof.leftovers(node, finding.orphans, is_kept))
-        return finding
+            self._dispatch(
+                machine, config, ready, proof.leftovers(machine, search.orphans, is_kept)
+            )
+        return search
 
     def _incident_of(self, process: Resident, entries: list[Entry]) -> Entry | None:
         listing = (e for e in reversed(entries) if e.kind == "orphans" and process.pid in e.pids)
         return next((entry for entry in listing if entry.may_be_about(process.start)), None)
 
     def _dispatch(
-        self, node: Node, config: Config, trees: list[list[Orphan]], leftovers: list[Resident]
+        self, machine: Machine, config: Config, trees: list[list[Orphan]], leftovers: list[Resident]
     ) -> None:
         entries = self._reporter.archive.entries()
-        batches: dict[tuple[str, Policy, Fate, Entry | None], list[Orphan]] = defaultdict(list)
+        batches: dict[tuple[str, Policy, Decision, Entry | None], list[Orphan]] = defaultdict(list)
         for tree in trees:
-            root = node.residents[tree[0].root.pid]
-            sighting, policy = self.sightings[root.identity], _policy(node, config, root)
+            root = machine.residents[tree[0].root.pid]
+            sighting, policy = self.sightings[root.identity], _policy(machine, config, root)
             fate, previous = _wanted_fate(policy), sighting.fate
             if previous not in ("end", fate):
-                if fate != "report" and not self._fuse.take(len(tree)):
-                    fate = "fuse"
+                decision = _DECISIONS[fate]
+                if fate != "report" and (refusal := self._fuse.admit(len(tree))):
+                    fate, decision = "fuse", refusal
                 earlier = self._incident_of(root, entries)
                 is_news = (
                     fate == "end" or earlier is None or (fate, previous) == ("dry-run", "fuse")
                 )
                 if is_news and fate != previous:
-                    batches[sighting.family, policy, fate, earlier] += tree
+                    batches[sighting.family, policy, decision, earlier] += tree
             for orphan in tree:
                 self.sightings[orphan.process.identity].fate = "end" if previous == "end" else fate
         self._reapers = [thread for thread in self._reapers if thread.is_alive()]
-        for (_, policy, fate, earlier), orphans in batches.items():
+        for (_, policy, decision, earlier), orphans in batches.items():
             orphans.sort(key=lambda orphan: (orphan.process.start, orphan.process.pid))
-            key, job = node.job_key(orphans[0].process), node.job(orphans[0].process)
+            key, job = machine.job_key(orphans[0].process), machine.job(orphans[0].process)
             batch = Batch(
                 orphans,
                 policy.settings,
+                decision,
                 origin=job.origin if job else None,
-                leftovers=[process for process in leftovers if node.job_key(process) == key],
-                spared=spared_since(node, config.exemptions, orphans[0].process.start),
-                dry_run=fate == "dry-run",
-                withheld={"report": "--on-orphan is report", "fuse": self._fuse.refusal}.get(fate),
+                leftovers=[process for process in leftovers if machine.job_key(process) == key],
+                spared=spared_since(machine, config.exemptions, orphans[0].process.start),
             )
             thread = threading.Thread(
                 target=self._reap, args=(batch, earlier), name="reaper", daemon=True
@@ -199,17 +226,17 @@ class Orphans:
             if sighting := self.sightings.get(orphan.process.identity):
                 sighting.fate, sighting.since = None, time.monotonic() + RETRY_SECONDS
 
-    def note_leftovers(self, node: Node, config: Config, finding: Finding) -> None:
+    def note_leftovers(self, machine: Machine, config: Config, search: Search) -> None:
         """Call once new jobs are known: they are nobody's leftovers. Each is logged once."""
         now, before = time.monotonic(), self._leftovers
-        is_kept = functools.partial(is_spared, node, config.exemptions)
-        left = proof.leftovers(node, finding.orphans, is_kept)
+        is_kept = functools.partial(is_spared, machine, config.exemptions)
+        left = proof.leftovers(machine, search.orphans, is_kept)
         self._leftovers, listed = {}, 0
         for process in left:
             since = before.get(process.identity, now)
-            if since and now - since > _policy(node, config, process).settings.orphan_grace:
+            if since and now - since > _policy(machine, config, process).settings.orphan_grace:
                 since, listed = None, listed + 1
-                if listed <= _MAX_LISTED and (job := node.job(process)):
+                if listed <= _MAX_LISTED and (job := machine.job(process)):
                     read = functools.partial(_shown_command, process)
                     command = self._reader.call(("command", process.identity), read)
                     what = f"pid {process.pid} ({command or process.name})"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hangwatch import trust
+from hangwatch.bus.control import runtime_dirs
 from hangwatch.errors import HangwatchError
-from hangwatch.orphans.control import runtime_dirs
 from hangwatch_agent.config import SYSTEM_STATE_DIR, Config
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
+from hangwatch.bus import control
+from hangwatch.bus.control import Question, Recollection, Status
 from hangwatch.bus.ipc import OwnedSocket
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import CiJob
-from hangwatch.orphans import control
-from hangwatch.orphans.control import Question, Recollection, Status
 from hangwatch.orphans.model import Roster
 from hangwatch_agent.archive import Archive
 

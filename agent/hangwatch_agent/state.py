@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from hangwatch.bus.control import epoch
 from hangwatch.incident.store import write_atomically
-from hangwatch.orphans.control import epoch
 from hangwatch.orphans.model import Roster
 from hangwatch_agent.config import Config
 from hangwatch_agent.orphans import Sighting

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 
+from hangwatch.bus.control import ProcessStatus, UnitStatus
 from hangwatch.judge.judge import Assessment
 from hangwatch.linux import procfs
 from hangwatch.linux.access import may_trace_anything
@@ -10,7 +11,6 @@ from hangwatch.linux.procfs import Stat
 from hangwatch.linux.table import ProcessTable
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.lineage import Lineage
-from hangwatch.orphans.control import ProcessStatus, UnitStatus
 from hangwatch.orphans.model import Identity, JobRecord
 from hangwatch.watch.cases import Restraint
 from hangwatch.watch.fleet import open_watcher

@@ -8,6 +8,7 @@ import time
 import msgspec
 import pytest
 
+from hangwatch.bus.control import epoch
 from hangwatch.config.settings import Settings
 from hangwatch.incident import store
 from hangwatch.incident.model import Job, Process
@@ -15,13 +16,13 @@ from hangwatch.incident.reading import read_incident
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
-from hangwatch.orphans.control import epoch
-from hangwatch.orphans.model import Resident
-from hangwatch.orphans.proof import Orphan
-from hangwatch.orphans.reaper import Batch, reap
+from hangwatch.orphans.model import Orphan, Resident
+from hangwatch.orphans.reasons import OrphanCode, OrphanReason
 from hangwatch.watch.context import blank_incident
+from hangwatch.watch.reaper import END, Batch, reap
 from hangwatch_agent.archive import Archive
 from hangwatch_agent.metrics import Metrics
+from hangwatch_agent.orphans import Sighting
 from hangwatch_agent.reporter import AgentReporter
 from hangwatch_agent.state import FILE_NAME, State, load_state
 from tests.support import is_running, wait_for
@@ -78,6 +79,19 @@ def test_state_holds_for_one_boot(tmp_path, saved_in, kills):
         assert load_state(tmp_path, reporter).kills == kills
 
 
+@pytest.mark.parametrize(
+    ("stored", "why"),
+    [
+        ({"reason": "left by a job that has ended"}, OrphanReason(OrphanCode.OUTLIVED_JOB)),
+        ({"reason": "other words"}, OrphanReason(OrphanCode.STORED, "other words")),
+        ({"reason": "", "coded_reason": ["descendant", 7]}, OrphanReason(OrphanCode.DESCENDANT, 7)),
+    ],
+)
+def test_a_stored_orphan_keeps_its_reason_with_or_without_a_code(stored, why):
+    rest = {"process": [8, 8], "root": [7, 7], "family": "", "since": 1}
+    assert msgspec.convert(stored | rest, Sighting).why == why
+
+
 def test_a_jobs_text_stays_on_one_log_line(tmp_path, capfd):
     with reporter_in(tmp_path) as reporter:
         reporter.warn("test\n<0>forged\x1b[2J")
@@ -87,7 +101,8 @@ def test_a_jobs_text_stays_on_one_log_line(tmp_path, capfd):
 def test_the_reaper_checks_who_has_the_pid_now(sandbox):
     bystander = procfs.stat(sandbox.start("sleep", "1000").pid)
     judged = Resident(pid=bystander.pid, start=bystander.start - 1, ppid=1)
-    batch = Batch([Orphan(judged, "judged before it died", judged.identity, "")], Settings())
+    orphan = Orphan(judged, OrphanReason(OrphanCode.WORKER), judged.identity, "")
+    batch = Batch([orphan], Settings(), END)
     with reporter_in(sandbox.folder) as reporter:
         assert reap(batch, ProcessTable(), reporter) is None
     assert is_running(bystander.pid)

@@ -14,11 +14,10 @@ from unittest import mock
 
 import msgspec
 
-from hangwatch.bus import hub_protocol
+from hangwatch.bus import control, hub_protocol
 from hangwatch.bus.protocol import Batch
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.incident.model import Incident
-from hangwatch.orphans import control
 from hangwatch_agent.config import load_config
 from hangwatch_agent.state import State
 from tests.hub.cluster import scrape

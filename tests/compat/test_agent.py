@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hangwatch.orphans import control
+from hangwatch.bus import control
 from hangwatch_agent.state import load_state
 from tests.compat import probes
 from tests.compat.released import DATA, assert_keeps, assert_readable, load

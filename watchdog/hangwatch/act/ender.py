@@ -19,12 +19,19 @@ _WAVES_BEFORE_CHASE = 3
 
 
 class Ender:
-    """One use ends one set of processes. `refresh` brings `lineage` up to date."""
+    """One use ends one set of processes. `refresh` brings `lineage` up to date.
+
+    `exempt` has the pid and start time of processes to keep, beside those that `keep` matches.
+    """
 
     def __init__(
-        self, lineage: Lineage, keep: Sequence[str], refresh: Callable[[], object]
+        self,
+        lineage: Lineage,
+        keep: Sequence[str],
+        refresh: Callable[[], object],
+        exempt: Collection[tuple[int, int]] = (),
     ) -> None:
-        self._lineage, self._keep, self._refresh = lineage, keep, refresh
+        self._lineage, self._keep, self._refresh, self._exempt = lineage, keep, refresh, exempt
         self._facts: dict[tuple[int, int, str], tuple[str, dict[str, str]]] = {}
         self._roots: Collection[int] | None = None
         self._test: str | None = None
@@ -43,8 +50,10 @@ class Ender:
 
     def kept(self) -> set[int]:
         """With their descendants, unless it is the job's own command line that matches."""
-        matching = {pid for pid in self._lineage.members if is_kept(*self._read(pid), self._keep)}
-        return matching | self._lineage.below(matching - {self._lineage.root.pid})
+        members = self._lineage.members
+        matching = {pid for pid in members if is_kept(*self._read(pid), self._keep)}
+        exempt = {pid for pid, m in members.items() if (pid, m.stat.start) in self._exempt}
+        return matching | self._lineage.below((matching - {self._lineage.root.pid}) | exempt)
 
     def _strays(self, test: str | None) -> set[int]:
         """Handed to us before we saw who started them, but still bearing the test's name."""

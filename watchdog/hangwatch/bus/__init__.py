@@ -1,1 +1,1 @@
-"""Incidents over ZeroMQ."""
+"""What hangwatch's programs say to each other: over ZeroMQ, and on the agent's socket."""

@@ -8,13 +8,13 @@ import click
 import msgspec
 
 from hangwatch import trust
+from hangwatch.bus import control
 from hangwatch.config.flags import runtime_dir_flag
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.audience import file_mode
 from hangwatch.incident.reading import decode_incident
 from hangwatch.observe.origin import ci_job
-from hangwatch.orphans import control
 from hangwatch.report.safety import inert
 
 

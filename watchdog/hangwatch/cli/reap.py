@@ -11,6 +11,8 @@ import click
 import msgspec
 
 from hangwatch import trust
+from hangwatch.act.exemptions import is_spared, spared_since
+from hangwatch.bus import control
 from hangwatch.cli.folder import UNNAMED, give_to_owner_of_parent, usable_folder
 from hangwatch.cli.options import setting_flags
 from hangwatch.config.agent_file import DRY_RUN, Exemption, agent_file, read_exemptions
@@ -21,20 +23,18 @@ from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident
+from hangwatch.judge.decision import Decision, Reason, spare
 from hangwatch.linux.access import require_own_proc
 from hangwatch.linux.pool import Pool
 from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
-from hangwatch.orphans import control
 from hangwatch.orphans.census import Census
 from hangwatch.orphans.finder import Finder
-from hangwatch.orphans.model import Node, Resident, Roster
-from hangwatch.orphans.proof import Orphan
-from hangwatch.orphans.reaper import Batch, reap
-from hangwatch.orphans.rules import is_spared, spared_since
+from hangwatch.orphans.model import Machine, Orphan, Resident, Roster
 from hangwatch.orphans.scope import is_ours_to_watch, matches
 from hangwatch.report.safety import inert
 from hangwatch.text import shorten
+from hangwatch.watch.reaper import END, Batch, reap
 from hangwatch.watch.reporter import Reporter
 
 SOME_SURVIVED = 1
@@ -52,8 +52,8 @@ _OWN_OPTIONS = options_of(ReapOptions)
 
 
 def _ask_agent(runtime_dir: str | None) -> control.Recollection:
-    """An agent that happens to run knows more: who belonged to whom. What to keep is
-    otherwise taken from its file."""
+    """A running agent knows each process's job, and what to keep. Without one, its file still
+    says what to keep."""
     with contextlib.suppress(HangwatchError):
         known = control.ask_for(control.Recollection, control.Question(ask="roster"), runtime_dir)
         if known.epoch == control.epoch():
@@ -65,7 +65,11 @@ def _ask_agent(runtime_dir: str | None) -> control.Recollection:
 
 
 def _find(
-    table: ProcessTable, known: control.Recollection, scope: Selector, settings: Settings
+    table: ProcessTable,
+    known: control.Recollection,
+    scope: Selector,
+    settings: Settings,
+    decision: Decision,
 ) -> list[Batch]:
     reader = TimedReader(_READ_SECONDS)
     census = Census(table, reader)
@@ -76,11 +80,11 @@ def _find(
 
     def look() -> list[Orphan]:
         census.refresh(thorough=True)
-        is_kept = functools.partial(is_spared, node(), exemptions)
-        return Finder(reader).find(node(), in_scope, is_kept).orphans
+        is_kept = functools.partial(is_spared, machine(), exemptions)
+        return Finder(reader).find(machine(), in_scope, is_kept).orphans
 
-    def node() -> Node:
-        return Node(census.residents, roster, os.getpid())
+    def machine() -> Machine:
+        return Machine(census.residents, roster, os.getpid())
 
     roster.jobs = {key: job for key, job in roster.jobs.items() if matches(scope, job.root)}
     # /proc is no snapshot, so a process counts only if it is an orphan in two looks.
@@ -91,10 +95,10 @@ def _find(
     for orphan in look():
         if orphan.root in first:
             families[orphan.family].append(orphan)
-    spared = spared_since(node(), exemptions, min(identity.start for identity in first))
-    jobs = (node().job(orphans[0].process) for orphans in families.values())
+    spared = spared_since(machine(), exemptions, min(identity.start for identity in first))
+    jobs = (machine().job(orphans[0].process) for orphans in families.values())
     return [
-        Batch(orphans, settings, job.origin if job else None, spared=spared)
+        Batch(orphans, settings, decision, job.origin if job else None, spared=spared)
         for orphans, job in zip(families.values(), jobs, strict=True)
     ]
 
@@ -131,7 +135,7 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
         os.umask(0o077)  # The folder is often a job's, and the orphans may be anybody's.
     known = _ask_agent(runtime_dir)
     table = ProcessTable()
-    batches = _find(table, known, scope, settings)
+    batches = _find(table, known, scope, settings, spare(Reason.DRY_RUN) if dry_run else END)
     # A folder that the user named matters only if something is to be ended.
     is_checked = settings.incident_dir == UNNAMED or (batches and not dry_run)
     is_new = settings.incident_dir == UNNAMED and not os.path.lexists(Settings().incident_dir)
@@ -143,7 +147,7 @@ def command(as_json: bool, runtime_dir: str | None, **flags: object) -> int:
     ):
         if batches and warning:
             reporter.warn(warning)
-        reaped = [pool.submit(reap, b._replace(dry_run=dry_run), table, reporter) for b in batches]
+        reaped = [pool.submit(reap, batch, table, reporter) for batch in batches]
     incidents = [incident for future in reaped if (incident := future.result())]
     if incidents and is_new:
         give_to_owner_of_parent(reporter.folder)

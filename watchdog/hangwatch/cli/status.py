@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import click
 import msgspec
 
+from hangwatch.bus import control
+from hangwatch.bus.control import JobStatus, Status, UnitStatus
 from hangwatch.config.flags import runtime_dir_flag
 from hangwatch.durations import format_duration
 from hangwatch.errors import HangwatchError
-from hangwatch.orphans import control
-from hangwatch.orphans.control import JobStatus, Status, UnitStatus
 from hangwatch.report.screen import Screen
 from hangwatch.text import number_ranges, shorten
 

@@ -1,5 +1,7 @@
 """torchrun, DeepSpeed, accelerate, Horovod and Slurm, and the variables that they give ranks."""
 
+from collections.abc import Mapping
+
 from hangwatch.libraries.rules import (
     CodeRole,
     CodeRule,
@@ -15,6 +17,10 @@ from hangwatch.libraries.rules import (
 
 RANK_VARIABLE = "RANK"
 LOCAL_RANK_VARIABLE = "LOCAL_RANK"
+PORT_VARIABLE = "MASTER_PORT"
+# torchrun gives each rank an error file, RUN/attempt_N/RANK/error.json.
+ERROR_FILE_VARIABLE = "TORCHELASTIC_ERROR_FILE"
+_RUN_ID_VARIABLE = "TORCHELASTIC_RUN_ID"
 # What may stand before a program's name: an interpreter with its flags, and a folder.
 COMMAND_START = r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?"
 
@@ -37,5 +43,13 @@ LIBRARY = Library(
         RankVariables(LOCAL_RANK_VARIABLE, "WORLD_SIZE", "LOCAL_WORLD_SIZE", fallback=True),
         RankVariables("SLURM_PROCID", "SLURM_NTASKS", fallback=True, needs_group=True),
     ),
-    variables=("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_NNODES"),
+    variables=("MASTER_ADDR", PORT_VARIABLE, _RUN_ID_VARIABLE, "SLURM_NNODES"),
 )  # fmt: skip
+
+
+def torchrun_token(variables: Mapping[str, str]) -> str | None:
+    """Equal for the ranks of one torchrun. Its run id alone is often just "none"."""
+    if not {_RUN_ID_VARIABLE, ERROR_FILE_VARIABLE, RANK_VARIABLE} <= variables.keys():
+        return None
+    folder = variables[ERROR_FILE_VARIABLE].rsplit("/", 3)[0]
+    return folder or f"{variables[_RUN_ID_VARIABLE]}:{variables.get(PORT_VARIABLE)}"

@@ -13,6 +13,12 @@ from hangwatch.libraries.rules import (
 # pytest keeps it at "TEST (PHASE)", and what a test starts inherits it.
 TEST_VARIABLE = "PYTEST_CURRENT_TEST"
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+# Equal for the workers of one xdist run.
+RUN_VARIABLE = "PYTEST_XDIST_TESTRUNUID"
+# execnet moves a worker's link from the standard streams to the first two free descriptors.
+LINK_DESCRIPTORS = (0, 3, 4)
+# A worker below one of these has its controller on another machine.
+REMOTE_SHELLS = ("sshd", "sshd-session", "dropbear")
 # An xdist worker's command line where setproctitle is installed. The group is its test.
 RUNNING_TITLE = r"\[pytest-xdist running\] (.+)"
 

@@ -4,11 +4,13 @@ import functools
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from hangwatch.linux import procfs
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.table import ProcessTable, last_pid, process_stat
+from hangwatch.observe.tree import ProcessTree
 
 # How many refreshes an exited process is kept for, to claim children that it left unseen.
 _REMEMBERED_REFRESHES = 3
@@ -19,6 +21,14 @@ _NEWEST_PIDS = 16
 class Member(NamedTuple):
     stat: Stat
     parent: int
+
+
+class _Link(NamedTuple):
+    """All have one `start`, since what stands in for a lost parent may be the younger."""
+
+    pid: int
+    parent: int = 0
+    start: int = 0
 
 
 class Lineage:
@@ -157,18 +167,11 @@ class Lineage:
 
     def below(self, pids: Collection[int]) -> set[int]:
         """The live members among `pids` and their descendants, through exited parents too."""
-        parents = {
-            pid: m.parent for group in (*self._departed, self.members) for pid, m in group.items()
-        }
-        children: dict[int, list[int]] = {}
-        for pid, parent in parents.items():
-            children.setdefault(parent, []).append(pid)
-        found, pending = set(pids), list(pids)
-        while pending:
-            new = set(children.get(pending.pop(), ())) - found
-            found |= new
-            pending += new
-        return found & self.members.keys()
+        links = {pid: _Link(pid) for pid in pids}  # A forgotten process may still have children.
+        for group in (*self._departed, self.members):
+            links.update((pid, _Link(pid, member.parent)) for pid, member in group.items())
+        found = ProcessTree(links, attrgetter("parent")).subtree(links[pid] for pid in pids)
+        return {link.pid for link in found} & self.members.keys()
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Keeps a record of every process. One that has used no CPU since cannot have changed."""
+"""Keeps a record of every process, and reads one again only if it has used CPU since."""
 
 import functools
 import time
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from hangwatch.libraries.launchers import ERROR_FILE_VARIABLE
 from hangwatch.libraries.matching import thread_traits
-from hangwatch.libraries.pytest import TEST_VARIABLE
+from hangwatch.libraries.pytest import RUN_VARIABLE, TEST_VARIABLE
 from hangwatch.libraries.rules import ThreadTrait
 from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
@@ -20,7 +21,7 @@ from hangwatch.observe.mappings import read_mappings
 from hangwatch.orphans.kinds import INTERPRETER, kind_of
 from hangwatch.orphans.model import Resident
 
-NAMES = variables.usual_names() | {"PYTEST_XDIST_TESTRUNUID", "TORCHELASTIC_ERROR_FILE"}
+NAMES = variables.usual_names() | {RUN_VARIABLE, ERROR_FILE_VARIABLE}
 # A Python process can become a rank at any time, most likely while it is young.
 _SOONEST_REVIEW, _LATEST_REVIEW, _REVIEWS_PER_LIFE = 1.0, 15.0, 8
 # Other programs change only by exec, and once past their youth are checked in turns.
@@ -65,7 +66,7 @@ def examine(stat: Stat) -> Resident:
             live = variables.LiveVariables(NAMES).read(memory, mappings.environ_address)
         current = at_exec if live is None else live
     torch = mappings is not None and "torch" in mappings.libraries
-    # With no variables at exec to compare with, a new title has wiped them.
+    # pytest sets its variable after exec. A new title wipes all that was set at exec, PATH too.
     is_new_test = current.get(TEST_VARIABLE) not in (None, at_exec.get(TEST_VARIABLE))
     runs_tests = is_new_test and bool(variables.variables_at_exec(pid, ["PATH"]))
     return msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""Gathers the evidence that the proof needs, and keeps it while it holds."""
+"""Searches a whole machine: reads the ties that the proof needs, and keeps them for a while."""
 
 import functools
 import time
@@ -8,15 +8,15 @@ from typing import NamedTuple
 from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.observe.survey import Survey
 from hangwatch.orphans import proof
-from hangwatch.orphans.model import Identity, Node, Resident, Ties
-from hangwatch.orphans.proof import Orphan, Predicate
+from hangwatch.orphans.model import Identity, Machine, Orphan, Predicate, Resident, Ties
+from hangwatch.orphans.reasons import OrphanReason
 from hangwatch.orphans.ties import read_ties
 
 # A feeder's exit shows at once. That it has only closed its pipe shows after this long.
 TIES_SECONDS = 60.0
 
 
-class Finding(NamedTuple):
+class Search(NamedTuple):
     """`undecided` are suspects whose ties could not be read yet, and `tied` the pids of those
     that their parent still owns."""
 
@@ -35,15 +35,15 @@ class Finder:
 
     def find(
         self,
-        node: Node,
+        machine: Machine,
         in_scope: Predicate,
         is_kept: Predicate,
-        condemned: Mapping[Identity, str] | None = None,
-    ) -> Finding:
+        condemned: Mapping[Identity, OrphanReason] | None = None,
+    ) -> Search:
         now, known, self._ties = time.monotonic(), self._ties, {}
-        survey = functools.cache(lambda: Survey(node.residents))
+        survey = functools.cache(lambda: Survey(machine.residents))
         ties, undecided = {}, []
-        for process in proof.suspects(node, in_scope):
+        for process in proof.suspects(machine, in_scope):
             key = (process.identity, process.ppid, process.kind)
             read_at, found = known.get(key, (now, None))
             is_final = found is not None and (found.to_parent or found.is_no_worker)
@@ -54,5 +54,7 @@ class Finder:
                 undecided.append(process)
             else:
                 self._ties[key], ties[process.pid] = (read_at, found), found
-        orphans = proof.prove(node, ties, in_scope=in_scope, is_kept=is_kept, condemned=condemned)
-        return Finding(orphans, undecided, {pid for pid, own in ties.items() if own.to_parent})
+        orphans = proof.prove(
+            machine, ties, in_scope=in_scope, is_kept=is_kept, condemned=condemned
+        )
+        return Search(orphans, undecided, {pid for pid, own in ties.items() if own.to_parent})

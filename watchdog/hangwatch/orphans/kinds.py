@@ -1,5 +1,6 @@
 """What a process looks like, from its command line and variables."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,8 +8,9 @@ from collections.abc import Mapping, Sequence
 
 from hangwatch.config.options import flag_name
 from hangwatch.config.settings import OPTIONS
-from hangwatch.libraries.matching import program_of
-from hangwatch.libraries.rules import Program
+from hangwatch.libraries.launchers import PORT_VARIABLE
+from hangwatch.libraries.matching import program_of, rank_variables
+from hangwatch.libraries.rules import Program, RankVariables
 from hangwatch.orphans.model import Kind, Resident
 
 INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
@@ -21,7 +23,6 @@ _KINDS: dict[Program, Kind] = {
     Program.SPAWNED_CHILD: "spawned",
     Program.PYTEST: "pytest",
 }
-_RANK_NAMES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 # The patterns need only the start of a command line, and a job chooses its length.
 _MATCHED_CHARACTERS = 1024
 
@@ -51,6 +52,11 @@ def is_retitled(process: Resident) -> bool:
     return bool(process.argv) and not INTERPRETER.search(process.argv[0][:_MATCHED_CHARACTERS])
 
 
+def is_copy(process: Resident, of: Resident | None) -> bool:
+    """A fork has the randomised stack address of the process that it was copied from."""
+    return bool(of and process.forked and process.stack_start == of.stack_start)
+
+
 def is_run(process: Resident) -> bool:
     arguments = own_arguments(process.argv) if process.kind == "hangwatch" else None
     return arguments is not None and "run" in arguments[:1]
@@ -67,12 +73,28 @@ def attached_pid(process: Resident) -> int | None:
     return None
 
 
+@functools.cache
+def _rank_names() -> tuple[RankVariables, ...]:
+    """Without those that processes other than ranks have too."""
+    return tuple(names for names in rank_variables() if not names.needs_group)
+
+
 def rank_marks(variables: Mapping[str, str]) -> tuple[str | None, ...] | None:
     """Equal for a rank and for the children that only inherit its variables."""
-    numbers = tuple(map(variables.get, _RANK_NAMES))
-    return (*numbers, variables.get("MASTER_PORT")) if any(numbers) else None
+    numbers = [variables.get(names.rank) for names in _rank_names()]
+    return (*numbers, variables.get(PORT_VARIABLE)) if any(numbers) else None
 
 
 def rank_number(variables: Mapping[str, str]) -> int | None:
-    text = next(filter(None, map(variables.get, _RANK_NAMES)), "")
+    text = next(filter(None, (variables.get(names.rank) for names in _rank_names())), "")
     return int(text) if text.isdecimal() and len(text) < 7 else None
+
+
+def world_sizes(variables: Mapping[str, str]) -> dict[str, str]:
+    wanted = {names.world_size for names in _rank_names()}
+    return {name: variables[name] for name in wanted & variables.keys()}
+
+
+def may_be_native_rank(variables: Mapping[str, str]) -> bool:
+    """Whether its launcher starts programs of any language, as MPI's do."""
+    return any(names.any_program and names.rank in variables for names in _rank_names())

@@ -1,17 +1,22 @@
 """A machine's processes and what is remembered of its jobs, as plain data."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from hangwatch.incident.model import Role
+from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux.model import Observation
 from hangwatch.observe.origin import Origin
+from hangwatch.observe.tree import ProcessTree
+from hangwatch.orphans.reasons import OrphanReason
 
+# The agent stores these, so they keep their released spelling.
 Kind = Literal["pytest", "worker", "launcher", "spawned", "infrastructure", "hangwatch"]
-Entry = Literal["multiprocessing", "pytest-forked", "spawn"]
+JobKind = Literal["pytest", "launcher", "ranks"]
 
 
 class Identity(NamedTuple):
@@ -55,6 +60,31 @@ class Resident(Observation, frozen=True, kw_only=True):
         return " ".join(self.argv) or self.name
 
 
+Predicate = Callable[[Resident], bool]
+
+
+class Orphan(NamedTuple):
+    """`root` is the topmost orphan above it, or itself. One `family` seems to be one job's."""
+
+    process: Resident
+    reason: OrphanReason
+    root: Identity
+    family: str
+
+
+class Watched(NamedTuple):
+    """What is known of a process from watching its job, which has now ended.
+
+    `is_pooled` is for multiprocessing's children and helpers, and `has_launcher` for a rank whose
+    launcher lives. `dead_rank` started it, directly or through others that have exited too.
+    """
+
+    role: Role
+    is_pooled: bool
+    has_launcher: bool
+    dead_rank: int | None
+
+
 class Ties(Observation, frozen=True, kw_only=True):
     """What still connects a worker to other processes.
 
@@ -67,7 +97,7 @@ class Ties(Observation, frozen=True, kw_only=True):
     by_socket: bool = False
     reads_pipe: bool = False
     feeders: tuple[Identity, ...] = ()
-    entry: Entry | None = None
+    entry: CodeRole | None = None
     is_no_worker: bool = False
 
 
@@ -77,7 +107,7 @@ class JobRecord(Observation, frozen=True, kw_only=True):
     `root` is the first owner as it was found. `watcher` is the `run` or `attach` that covers it.
     """
 
-    kind: Literal["pytest", "launcher", "ranks"]
+    kind: JobKind
     root: Resident
     owners: tuple[Identity, ...]
     origin: Origin
@@ -96,11 +126,22 @@ class Roster(msgspec.Struct):
     members: dict[int, Membership] = {}
 
 
-class Node:
-    """The machine at one moment. `own_pid` is the process that is looking."""
+class Machine(ProcessTree[Resident]):
+    """The live processes at one moment. `own_pid` is the one that is looking, if it is among them.
 
-    def __init__(self, residents: Mapping[int, Resident], roster: Roster, own_pid: int) -> None:
+    The agent knows their jobs from its `roster`. `run` and `attach` know the ones they `watched`.
+    """
+
+    def __init__(
+        self,
+        residents: Mapping[int, Resident],
+        roster: Roster,
+        own_pid: int = 0,
+        watched: Mapping[int, Watched] | None = None,
+    ) -> None:
+        super().__init__(residents, attrgetter("ppid"))
         self.residents, self.roster, self.own_pid = residents, roster, own_pid
+        self.watched = watched or {}
 
     @cached_property
     def ourselves(self) -> set[int]:
@@ -108,40 +149,13 @@ class Node:
         own = self.residents.get(self.own_pid)
         return {self.own_pid, *(above.pid for above in (self.ancestors(own) if own else ()))}
 
-    @cached_property
-    def _children(self) -> dict[int, list[Resident]]:
-        children = defaultdict(list)
-        for process in self.residents.values():
-            if self.parent(process):
-                children[process.ppid].append(process)
-        return dict(children)
-
     def find(self, identity: Identity) -> Resident | None:
         process = self.residents.get(identity.pid)
         return process if process and process.start == identity.start else None
 
-    def parent(self, process: Resident) -> Resident | None:
-        parent = self.residents.get(process.ppid)
-        return parent if parent and parent.start <= process.start else None
-
-    def ancestors(self, process: Resident) -> Iterator[Resident]:
-        current: Resident | None = process
-        for _ in self.residents:
-            if current is None or (current := self.parent(current)) is None:
-                return
-            yield current
-
-    def children(self, process: Resident) -> list[Resident]:
-        return self._children.get(process.pid, [])
-
-    def subtree(self, roots: Iterable[Resident]) -> dict[int, Resident]:
-        found: dict[int, Resident] = {}
-        pending = list(roots)
-        while pending:
-            if (process := pending.pop()).pid not in found:
-                found[process.pid] = process
-                pending += self.children(process)
-        return found
+    def pids_from(self, roots: Iterable[Resident]) -> set[int]:
+        """Those of `roots` and of their descendants."""
+        return {process.pid for process in self.subtree(roots)}
 
     def job_key(self, process: Resident) -> str | None:
         member = self.roster.members.get(process.pid)

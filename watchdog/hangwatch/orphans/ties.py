@@ -2,17 +2,19 @@
 
 import os
 
+from hangwatch.libraries.matching import roles_of_call
+from hangwatch.libraries.pytest import LINK_DESCRIPTORS
+from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import procfs
 from hangwatch.observe.model import ProcessSample, StackFrame
 from hangwatch.observe.observer import STACK_DEADLINE
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.survey import Survey
-from hangwatch.orphans.model import Entry, Identity, Resident, Ties
+from hangwatch.orphans.model import Identity, Resident, Ties
 
 _FIRST_PRIVATE = 3
-# execnet moves its link from the standard streams to the first two free descriptors.
-_LINK_DESCRIPTORS = (0, 3, 4)
 _MAX_PIPES = 256
+_ENTRIES_OF_FORKS = (CodeRole.MULTIPROCESSING_CHILD, CodeRole.FORKS_TESTS)
 
 
 def _is_read(pid: int, fd: int) -> bool:
@@ -34,23 +36,16 @@ def _frames(process: Resident) -> list[StackFrame]:
     return [frame for thread in stack.threads for frame in thread.frames]
 
 
-def _is_in(frames: list[StackFrame], module: str, function: str) -> bool:
-    file = f"/multiprocessing/{module}.py"
-    return any(f.file.endswith(file) and f.function.endswith(function) for f in frames)
-
-
-def _entry(process: Resident, frames: list[StackFrame]) -> Entry | None:
-    if not process.forked:
-        return "spawn" if _is_in(frames, "spawn", "spawn_main") else None
-    if _is_in(frames, "process", "_bootstrap"):
-        return "multiprocessing"
-    return "pytest-forked" if any("/pytest_forked/" in frame.file for frame in frames) else None
+def _entry(process: Resident, frames: list[StackFrame]) -> CodeRole | None:
+    roles = {role for frame in frames for role in roles_of_call(frame.file, frame.function)}
+    entries = _ENTRIES_OF_FORKS if process.forked else (CodeRole.SPAWNED_CHILD,)
+    return next((entry for entry in entries if entry in roles), None)
 
 
 def read_ties(process: Resident, survey: Survey) -> Ties:
     pid, is_worker = process.pid, process.kind == "worker"
     descriptors = procfs.descriptors(pid)
-    if is_worker and any(descriptors.get(fd, "").startswith("socket:") for fd in _LINK_DESCRIPTORS):
+    if is_worker and any(descriptors.get(fd, "").startswith("socket:") for fd in LINK_DESCRIPTORS):
         return Ties(by_socket=True)
     pipes = [(fd, name) for fd, name in descriptors.items() if name.startswith("pipe:")]
     # A copy of standard output leads to whoever reads the job's log, who may be its reaper.

@@ -177,9 +177,9 @@ class Watcher:
             self.sample()
             self.cases.follow(self.judge.assess())
         everything = (
-            f"the job was cancelled by {cancelled}"
+            Decision(True, Reason.CANCELLED, cancelled)
             if cancelled
-            else "hangwatch ended the job"
+            else Decision(True, Reason.JOB_ENDED)
             if self.cases.ended_job
             else None
         )
