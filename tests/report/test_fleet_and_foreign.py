@@ -92,7 +92,7 @@ def test_a_frames_origin_is_guessed_from_its_file(function, file, origin):
 def test_without_waits_the_waiters_point_at_the_culprit():
     incident = minimal(("step", "train.py"))
     graph = wait_graph(Facts(incident))
-    culprit, waiter = graph.nodes
+    culprit, waiter = graph.boxes
     assert (culprit.kind, waiter.kind, len(graph.arrows)) == ("culprit", "waiter", 1)
     assert waiter.x < culprit.x
     assert incident.status == "ended"

@@ -104,7 +104,7 @@ def _split_jobs(run: list[Member], now: float) -> Iterator[list[Member]]:
 
 
 def _mark_rivals(groups: list[RankGroup], now: float) -> None:
-    """A partial restart looks like a rerun whose other nodes have not started yet."""
+    """Mark groups that may be one job: a partial restart looks like an incomplete rerun."""
     live = [[member for member in group.members if member.is_live(now)] for group in groups]
     for group, own, successors in zip(groups, live, live[1:], strict=False):
         group.has_rival = bool(successors) and not _has_clash([*own, *successors])

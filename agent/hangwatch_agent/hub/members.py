@@ -49,7 +49,7 @@ class Member:
             self.evidence = self.edition = None
 
     def is_silent(self, now: float) -> bool:
-        """A node whose ranks have exited has nothing more to say."""
+        """Whether its reports have stopped. A node whose ranks have exited owes none."""
         is_gone = now - self.heard_at > SILENCE_SECONDS
         return not self.part.has_exited and (is_gone or now - self.observed_at > UNOBSERVED_SECONDS)
 

@@ -53,7 +53,7 @@ def _timed_sections(unit: Unit) -> list[tuple[ProcessHistory, str, float, float]
 
 
 def may_be_quiet(unit: Unit) -> bool:
-    """A timed section in any process covers the whole unit, since the others wait for it."""
+    """Whether a timed section is open. It covers the whole unit, which waits for it."""
     return bool(_timed_sections(unit))
 
 

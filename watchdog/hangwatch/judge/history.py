@@ -117,7 +117,7 @@ class History(ProcessTree[ProcessHistory]):
             live[pid].recorder = next((r for r in look.recorders if r.pid == pid), None)
 
     def _add_trace(self, process: ProcessHistory, thread: ThreadHistory, trace: Trace) -> None:
-        """Counters miss paced work on files and sockets. A loop that does new things is at work."""
+        """Count a loop's new changes and requests as work, which the counters miss."""
 
         def is_new(deeds: tuple[int, ...]) -> bool:
             if thread.traces:
@@ -137,7 +137,7 @@ class History(ProcessTree[ProcessHistory]):
         thread.traced_at, thread.disturbed = self.now, True
 
     def _add_visits(self, thread: ThreadHistory, paths: set[int]) -> None:
-        """A scan keeps reaching new files, while a polling loop soon repeats its few."""
+        """Count new paths as work: a scan keeps reaching them, and a polling loop does not."""
         if thread.visited and not paths <= thread.visited:
             # A loop's first trace shows only that the thread has moved since its last one.
             at = self.now if len(thread.traces) > 1 else thread.traced_at
@@ -209,6 +209,6 @@ class History(ProcessTree[ProcessHistory]):
 
 
 def _is_suspended(root: ProcessSample, job_size: int) -> bool:
-    """A lone process that has stopped itself is stuck instead, since nobody will wake it."""
+    """Whether the job is frozen or stopped. A lone process that stopped itself is stuck instead."""
     did_it = any(thread.blocked and thread.blocked.call == "own-signal" for thread in root.threads)
     return root.frozen or (root.state == "T" and not (did_it and job_size == 1))

@@ -133,7 +133,7 @@ class _UnitCheck:
             self.quiet_since = max(self.progress.at, outside.at, memory.outside_work_at)
 
     def _working(self) -> set[int]:
-        """A parent that has just started or reaped a child is still only waiting for it."""
+        """The pids that are at work now. Having just started or reaped a child does not count."""
         recent = (
             p
             for p in self.meter.unit.live
@@ -161,7 +161,7 @@ class _UnitCheck:
         return not schedule.close_look(self.graph, since, self.stall_timeout, wanted)
 
     def _has_watched_outsiders(self) -> bool:
-        """An outsider needs watching for a while before it can be called stuck."""
+        """Whether the awaited outsiders have been sampled long enough to be called stuck."""
         known = self.meter.view.history.processes
         if any(
             self.now - known[pid].first_seen < self.suspicion for pid in self.guests & known.keys()

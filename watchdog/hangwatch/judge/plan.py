@@ -34,7 +34,7 @@ def _stuck_ranks(graph: UnitGraph) -> set[int]:
 
 
 def _of_no_further_use(graph: UnitGraph, test: ProcessHistory) -> set[int]:
-    """Whoever started them, these cannot serve a later test."""
+    """The pids that cannot serve a later test, whoever started them."""
     history, node = graph.view.history, graph.nodes.get(test.pid)
     if ends_a_shared_fixture(test):
         return set(graph.nodes)

@@ -16,12 +16,12 @@ LONGEST_SPARED_SLEEP = 3600.0
 
 
 def all_wait_on_gpus(graph: WaitGraph[Any], cause: Cause) -> Decision | None:
-    """A healthy job looks the same, so only a declared deadline ends it."""
+    """Spare a group whose ranks all wait on their GPUs, since a healthy job looks the same."""
     return spare(Reason.ALL_ON_GPUS) if cause == "device-wait" and graph.names_nobody else None
 
 
 def in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
-    """A GPU wait that is not known to be for other ranks, none of which has gone wrong."""
+    """Spare a GPU wait that may be one long kernel: no rank has failed or is awaited."""
     on_gpu = [n.wait for n in graph.nodes.values() if n.wait and n.wait.kind is Kind.DEVICE]
     are_well = all(node.exit_code == 0 or node.pid in graph.starts for node in graph.end_nodes)
     is_possible = on_gpu and are_well and not any(Trait.AWAITS_RANKS in w.traits for w in on_gpu)

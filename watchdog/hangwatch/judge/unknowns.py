@@ -28,7 +28,7 @@ def _other_ends(process: ProcessHistory, name: str, *, is_written: bool) -> tupl
 
 
 def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator[Decision]:
-    """A pipe or a socket blocks only while it has another end, whether or not we can see it."""
+    """Spare a wait on a pipe or socket whose other end must exist, but cannot be seen."""
     for names, is_written in ((blocked.writes, True), (blocked.reads, False)):
         for name in names:
             if _other_ends(process, name, is_written=is_written) == ():
@@ -36,7 +36,10 @@ def _waits_for_the_unseen(process: ProcessHistory, blocked: Blocked) -> Iterator
 
 
 def _held_up_output(graph: UnitGraph, process: ProcessHistory) -> Iterator[Decision]:
-    """Any thread counts: the rest may be waiting for it in a queue or on a logging lock."""
+    """Spare a process that waits for a reader outside the job to take its output.
+
+    Any thread counts: the rest may be waiting for it in a queue or on a logging lock.
+    """
     known = graph.view.history.processes
     for blocked in (thread.sample.blocked for thread in process.threads.values()):
         for name in blocked.writes if blocked else ():
@@ -51,7 +54,7 @@ def _held_up_output(graph: UnitGraph, process: ProcessHistory) -> Iterator[Decis
 
 
 def _may_hide_work(graph: UnitGraph, process: ProcessHistory, quiet_since: float) -> bool:
-    """A process that has not run has done no work. But another user's may wait for any."""
+    """Whether its unseen part could be working: it has run, or is awaited and unreadable."""
     has_run = any(thread.woke_at > quiet_since for thread in process.threads.values())
     is_foreign = all(root.sample.uid != process.sample.uid for root in graph.unit.roots)
     is_awaited = process.pid in graph.nodes and (is_foreign or process.sample.unseen == "threads")

@@ -175,7 +175,7 @@ def _resumed_call(task: str, arguments: Sequence[int]) -> str:
 
 
 def _may_be_on_fuse(blocked: Blocked) -> bool:
-    """By its call alone, a wait for a FUSE server looks like one for a FIFO or a device."""
+    """Whether it may be on FUSE, where a wait looks like one for a FIFO or a device."""
     is_on_a_path = blocked.call in ("read", "write") and (blocked.target or "").startswith("/")
     return is_on_a_path or blocked.call in ("open", "other")
 

@@ -67,7 +67,7 @@ def run_tool(command: Sequence[str], deadline: float, *, pauses: bool) -> ToolRe
 
 
 def _run(command: Sequence[str], deadline: float) -> ToolResult:
-    """Its own session keeps a terminal's Ctrl-C away from it."""
+    """Run it in a session of its own, which a terminal's Ctrl-C does not reach."""
     with _scratch_file() as output, _scratch_file() as errors:
         tool = subprocess.Popen(
             command,

@@ -50,7 +50,7 @@ def _address(raw: bytes) -> str | None:
 
 
 def _digest(data: bytes) -> str:
-    """What a job sends or prints may be secret, and only its sameness matters."""
+    """A checksum in place of what a job sends or prints, which may be secret."""
     return str(zlib.crc32(data))
 
 

@@ -63,7 +63,7 @@ class WorkerLedger:
                 continue
 
     def _own_lines(self) -> Iterator[bytes]:
-        """Backwards, and far enough: busy neighbours bury the lines of a stuck worker."""
+        """A worker's lines, newest first. It reads far back, since busy neighbours bury them."""
         try:
             size, carried = os.fstat(self._fd).st_size, b""
             for end in range(size, max(size - MAX_BYTES, 0), -_BLOCK_BYTES):

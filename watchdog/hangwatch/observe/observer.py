@@ -186,7 +186,7 @@ class Observer:
                 yield survey.resource(sample.pid, name, may_touch=name in files)
 
     def _adopt_pipe_holders(self, resources: list[Resource]) -> None:
-        """A daemon can leave the tree unseen, but not without the job's pipe in its hand."""
+        """Add the daemons that left the tree unseen, which still hold the job's pipe."""
         root, members = self.lineage.root, self.lineage.members
         for pipe in resources:
             if not pipe.name.startswith("pipe:") or pipe.name == self._stdin:

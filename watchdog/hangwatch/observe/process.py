@@ -58,7 +58,7 @@ def _unseen(stat: Stat, io: bytes, descriptors: dict[int, str]) -> Unseen | None
 
 
 def _has_descriptors_to_spare() -> bool:
-    """Those that stay open only add detail, and must leave room for reading and for killing."""
+    """Whether we may keep more descriptors open, and still have room to read and to kill."""
     os.close(lowest_free := os.open("/", os.O_PATH))
     return lowest_free < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3
 

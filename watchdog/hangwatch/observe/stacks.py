@@ -77,7 +77,7 @@ class _Reader:
         self.awaited = {name for frame in frames for name in self.loop_at(frame).names}
 
     def find_tid(self, thread: DumpedThread) -> int | None:
-        """py-spy has no tid before Python 3.11, and a container's is not ours."""
+        """The kernel's id for it. py-spy has none before 3.11, and a container's differs."""
         tids = self.host_tids
         if thread.os_thread_id in tids:
             return tids[thread.os_thread_id]

@@ -46,7 +46,7 @@ def variables_at_exec(pid: int, names: Container[str] | None = None) -> dict[str
 
 
 def learn_secrets_at_exec(pid: int, secrets: Secrets) -> None:
-    """A job may take a secret out of its environment once it has read it."""
+    """Learn the secrets that it started with, which it may have removed since."""
     for entry in _entries_at_exec(pid):
         secrets.learn_variable(*_pair(entry))
 
@@ -91,7 +91,7 @@ class LiveVariables:
 def current_variables(
     pid: int, names: Container[str] | None = None, secrets: Secrets | None = None
 ) -> dict[str, str]:
-    """For a single look at any process."""
+    """Its variables now, for a process that is not sampled regularly."""
     address = read_mappings(pid, "", any_program=True).environ_address
     with Memory(pid) as memory:
         live = LiveVariables(names, secrets).read(memory, address) if address else None
@@ -99,7 +99,7 @@ def current_variables(
 
 
 def secrets_of(pid: int) -> Secrets:
-    """For a single look at any process."""
+    """The secrets in the command line and variables of a process that is not sampled."""
     secrets = Secrets()
     secrets.learn_arguments(procfs.argv(pid))
     learn_secrets_at_exec(pid, secrets)

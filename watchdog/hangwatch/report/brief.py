@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hangwatch.incident.model import Incident, Process
-from hangwatch.report.facts import Facts, Group, name_all
+from hangwatch.report.facts import AlikeProcesses, Facts, name_all
 from hangwatch.report.safety import inert
 from hangwatch.report.stacks import count
 from hangwatch.text import shorten, some
@@ -68,7 +68,7 @@ def _stall(facts: Facts) -> Iterator[str]:
     yield from _rest("also waiting", waiters)
 
 
-def _rest(label: str, groups: list[Group]) -> Iterator[str]:
+def _rest(label: str, groups: list[AlikeProcesses]) -> Iterator[str]:
     if rest := [process for group in groups[_GROUPS_SHOWN:] for process in group.members]:
         yield f"{label}: {name_all(rest)}"
 

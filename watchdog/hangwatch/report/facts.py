@@ -25,7 +25,7 @@ _OUTCOMES = {
 
 
 @dataclass(frozen=True)
-class Group:
+class AlikeProcesses:
     """Processes with one stack and one wait. `shown` has the fullest stack."""
 
     members: tuple[Process, ...]
@@ -137,13 +137,13 @@ class Facts:
     def place(self, frame: Frame) -> str:
         return str(describe(frame, self.cwd))
 
-    def whereabouts(self, group: Group) -> str:
+    def whereabouts(self, group: AlikeProcesses) -> str:
         """`ranks 0-5 at train.py:41 in step, in all_reduce, for rank 6`."""
         site = self.site(group.shown)
         parts = (group.label, f"at {self.place(site)}," if site else "", group.doing)
         return " ".join(filter(None, parts)).rstrip(",")
 
-    def is_onlooker(self, group: Group) -> bool:
+    def is_onlooker(self, group: AlikeProcesses) -> bool:
         """Whether the group is neither a rank nor a culprit, in an incident that has ranks.
 
         The stacks of such launchers and workers say little.
@@ -216,7 +216,7 @@ class Facts:
             return True
         return not self.incident.waits and self.site(process) is not None
 
-    def _groups(self, processes: Iterable[Process]) -> list[Group]:
+    def _groups(self, processes: Iterable[Process]) -> list[AlikeProcesses]:
         def likeness(process: Process) -> Hashable:
             whats = frozenset(edge.what for edge in self.waits(process))
             stack = python_frames(main_thread(process))
@@ -226,7 +226,7 @@ class Facts:
             return sum(len(thread.frames) for thread in process.threads)
 
         groups = [
-            Group(tuple(alike), name_all(alike), self._doing(alike), max(alike, key=depth))
+            AlikeProcesses(tuple(alike), name_all(alike), self._doing(alike), max(alike, key=depth))
             for alike in grouped(processes, likeness)
         ]
         return sorted(groups, key=lambda g: (rank_of(g.shown) is None, -len(g.members)))

@@ -4,20 +4,20 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-from hangwatch.report.facts import Facts, Group, ending
+from hangwatch.report.facts import AlikeProcesses, Facts, ending
 from hangwatch.text import name_ranks, shorten, some
 
 WIDTH, HEIGHT = 232, 58
 _GAP_X, _GAP_Y, _MARGIN, _ARC = 136, 22, 8, 64
-_MAX_NODES = 24
+_MAX_BOXES = 24
 _CHARACTERS = 29
 
-# What one node waits in for another, by their indexes.
+# What one box waits in for another, by their indexes.
 Edges = dict[tuple[int, int], list[str]]
 
 
 @dataclass
-class Node:
+class Box:
     label: str
     detail: str
     kind: str
@@ -40,7 +40,7 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Graph:
-    nodes: list[Node]
+    boxes: list[Box]
     arrows: list[Arrow]
     width: float
     height: float
@@ -48,26 +48,26 @@ class Graph:
 
 
 def wait_graph(facts: Facts) -> Graph | None:
-    nodes, edges = _connect(facts)
-    if not nodes:
+    boxes, edges = _connect(facts)
+    if not boxes:
         return None
-    left_out = max(len(nodes) - _MAX_NODES, 0)
-    nodes = nodes[:_MAX_NODES]
-    edges = {pair: what for pair, what in edges.items() if max(pair) < _MAX_NODES}
-    columns = _columns(nodes, edges)
+    left_out = max(len(boxes) - _MAX_BOXES, 0)
+    boxes = boxes[:_MAX_BOXES]
+    edges = {pair: what for pair, what in edges.items() if max(pair) < _MAX_BOXES}
+    columns = _columns(boxes, edges)
     tallest = max(map(len, columns))
     for across, column in enumerate(reversed(columns)):
         for down, index in enumerate(column):
-            nodes[index].x = _MARGIN + across * (WIDTH + _GAP_X)
-            nodes[index].y = _MARGIN + (down + (tallest - len(column)) / 2) * (HEIGHT + _GAP_Y)
-    edges = _without_shortcuts(nodes, edges)
-    arrows = [_arrow(nodes[a], nodes[b], some(whats, 1)) for (a, b), whats in edges.items()]
-    # Arrows that leave a node side by side share one label.
+            boxes[index].x = _MARGIN + across * (WIDTH + _GAP_X)
+            boxes[index].y = _MARGIN + (down + (tallest - len(column)) / 2) * (HEIGHT + _GAP_Y)
+    edges = _without_shortcuts(boxes, edges)
+    arrows = [_arrow(boxes[a], boxes[b], some(whats, 1)) for (a, b), whats in edges.items()]
+    # Arrows that leave a box side by side share one label.
     labelled = {(arrow.x, arrow.y): arrow for arrow in arrows}
     arrows = [a if labelled[a.x, a.y] is a else replace(a, label="") for a in arrows]
-    has_arcs = any(nodes[a].x >= nodes[b].x for a, b in edges)
+    has_arcs = any(boxes[a].x >= boxes[b].x for a, b in edges)
     return Graph(
-        nodes,
+        boxes,
         arrows,
         width=len(columns) * (WIDTH + _GAP_X)
         - _GAP_X * (not has_arcs)
@@ -78,12 +78,12 @@ def wait_graph(facts: Facts) -> Graph | None:
     )
 
 
-def _connect(facts: Facts) -> tuple[list[Node], Edges]:
-    """A node for each group of alike processes, and one for all ranks that have no process."""
+def _connect(facts: Facts) -> tuple[list[Box], Edges]:
+    """A box for each group of alike processes, and one for all ranks that have no process."""
     awaited = {facts.key(p) for edge in facts.incident.waits if (p := facts.awaited(edge))}
     groups = facts.culprits + facts.waiters
     groups += [g for g in facts.bystanders if any(facts.key(p) in awaited for p in g.members)]
-    nodes = [_node(facts, group) for group in groups]
+    boxes = [_box(facts, group) for group in groups]
     unborn = {c.rank for c in facts.incident.culprits if c.pid is None and c.rank is not None}
     absent = unborn | {
         edge.on_rank
@@ -92,7 +92,7 @@ def _connect(facts: Facts) -> tuple[list[Node], Edges]:
     }
     if absent:
         detail, kind = ("never started", "culprit") if unborn else ("not seen here", "other")
-        nodes.insert(0, Node(name_ranks(absent), detail, f"{kind} absent", len(absent) > 1))
+        boxes.insert(0, Box(name_ranks(absent), detail, f"{kind} absent", len(absent) > 1))
     numbered = list(enumerate(groups, bool(absent)))
     index = {facts.key(p): number for number, group in numbered for p in group.members}
     edges: Edges = {}
@@ -104,15 +104,15 @@ def _connect(facts: Facts) -> tuple[list[Node], Edges]:
                 edges.setdefault((number, to), []).append(edge.what)
     if not facts.incident.waits:
         # A file from another tool may name only the culprits, which is where all waiting ends.
-        ends = [number for number, node in enumerate(nodes) if "culprit" in node.kind]
+        ends = [number for number, box in enumerate(boxes) if "culprit" in box.kind]
         for number, group in numbered:
             if ends and group in facts.waiters:
-                nodes[number].kind = "waiter"
-                edges |= {(number, end): [""] for end in ends[:_MAX_NODES]}
-    return nodes, edges
+                boxes[number].kind = "waiter"
+                edges |= {(number, end): [""] for end in ends[:_MAX_BOXES]}
+    return boxes, edges
 
 
-def _node(facts: Facts, group: Group) -> Node:
+def _box(facts: Facts, group: AlikeProcesses) -> Box:
     process = group.shown
     site = facts.site(process)
     if site and process.exit_code is None:
@@ -123,14 +123,14 @@ def _node(facts: Facts, group: Group) -> Node:
     else:
         detail = ending(process) or process.command
     kind = "culprit" if facts.is_culprit(process) else "waiter" if facts.waits(process) else "other"
-    return Node(group.label, detail, kind, is_many=len(group.members) > 1)
+    return Box(group.label, detail, kind, is_many=len(group.members) > 1)
 
 
-def _columns(nodes: list[Node], edges: Edges) -> list[list[int]]:
+def _columns(boxes: list[Box], edges: Edges) -> list[list[int]]:
     """Where the waiting ends, then whoever waits only for those, and so on."""
-    targets = [{b for a, b in edges if a == i != b} for i in range(len(nodes))]
-    column = [i for i, node in enumerate(nodes) if "culprit" in node.kind or not targets[i]]
-    remaining = set(range(len(nodes)))
+    targets = [{b for a, b in edges if a == i != b} for i in range(len(boxes))]
+    column = [i for i, box in enumerate(boxes) if "culprit" in box.kind or not targets[i]]
+    remaining = set(range(len(boxes)))
     columns = []
     while remaining:
         column = column or sorted(remaining)
@@ -142,12 +142,12 @@ def _columns(nodes: list[Node], edges: Edges) -> list[list[int]]:
     return columns
 
 
-def _without_shortcuts(nodes: list[Node], edges: Edges) -> Edges:
-    """A launcher waits for every rank. Its arrow to the culprit would only cross the others."""
+def _without_shortcuts(boxes: list[Box], edges: Edges) -> Edges:
+    """Drop arrows that a longer path implies, such as a launcher's to the culprit."""
 
     @functools.cache
     def beyond(start: int) -> frozenset[int]:
-        nearest = [b for a, b in edges if a == start and nodes[b].x > nodes[a].x]
+        nearest = [b for a, b in edges if a == start and boxes[b].x > boxes[a].x]
         return frozenset(nearest).union(*map(beyond, nearest))
 
     return {
@@ -157,7 +157,7 @@ def _without_shortcuts(nodes: list[Node], edges: Edges) -> Edges:
     }
 
 
-def _arrow(source: Node, target: Node, what: str) -> Arrow:
+def _arrow(source: Box, target: Box, what: str) -> Arrow:
     x1, y1 = source.x + WIDTH + 4 * source.is_many, source.y + HEIGHT / 2
     y2 = target.y + HEIGHT / 2
     label = shorten(re.sub("^(?:c10d::|an? |the )", "", what), 17)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from hangwatch.incident.model import Incident
-from hangwatch.report.facts import Facts, Group, name_all
+from hangwatch.report.facts import AlikeProcesses, Facts, name_all
 from hangwatch.report.safety import inert
 from hangwatch.report.stacks import Call, fold
 from hangwatch.report.tree import process_tree
@@ -29,7 +29,7 @@ def inline(text: str) -> str:
 
 
 def cell(text: str) -> str:
-    """A table splits its rows at bars before it looks for code spans."""
+    """`inline`, with bars escaped: a table splits its rows at them even inside a code span."""
     return inline(text.replace("\\|", "\\ |")).replace("|", "\\|")
 
 
@@ -87,7 +87,9 @@ def _blocks(facts: Facts, everything: bool) -> Iterator[str]:
     yield f"Incident {inline(incident.id)}"
 
 
-def _groups(facts: Facts, title: str, groups: list[Group], everything: bool) -> Iterator[str]:
+def _groups(
+    facts: Facts, title: str, groups: list[AlikeProcesses], everything: bool
+) -> Iterator[str]:
     shown = groups if everything else groups[:_GROUPS_SHOWN]
     for group in shown:
         yield f"### {title}: {inline(group.label)} {inline(group.doing)}".rstrip()
@@ -97,7 +99,7 @@ def _groups(facts: Facts, title: str, groups: list[Group], everything: bool) -> 
         yield f"With other stacks: {inline(name_all(rest))}"
 
 
-def _stack_lines(facts: Facts, group: Group, everything: bool) -> Iterator[str]:
+def _stack_lines(facts: Facts, group: AlikeProcesses, everything: bool) -> Iterator[str]:
     process = group.shown
     if process.last_error:
         yield f"last error: {process.last_error}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from hangwatch.durations import format_duration
 from hangwatch.incident.model import Incident, Process
-from hangwatch.report.facts import Facts, Group, name_all
+from hangwatch.report.facts import AlikeProcesses, Facts, name_all
 from hangwatch.report.stacks import Call, Fold, count, fold
 from hangwatch.report.tree import process_tree
 from hangwatch.text import some
@@ -82,7 +82,7 @@ class _Page:
     def _limit(self, usual: int) -> int | None:
         return None if self._everything else usual
 
-    def _groups(self, title: str, style: str, groups: list[Group]) -> None:
+    def _groups(self, title: str, style: str, groups: list[AlikeProcesses]) -> None:
         shown = groups[: self._limit(_GROUPS_SHOWN)]
         for group in shown:
             self._screen.heading((f"{title}: ", style), group.label, (f" {group.doing}", ""))

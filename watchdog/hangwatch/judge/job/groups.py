@@ -74,7 +74,7 @@ def _numbers_clash(ranks: list[ProcessHistory], claims: dict[int, Claim]) -> boo
 
 
 def _partition(history: History, claims: dict[int, Claim]) -> list[list[ProcessHistory]]:
-    """First by launcher, since its ranks may disagree on their address; then by address."""
+    """Group ranks by launcher first, since they may disagree on the address, then by address."""
     by_launcher: defaultdict[int, list[ProcessHistory]] = defaultdict(list)
     for pid in claims:
         launcher = launcher_of(history, rank := history.processes[pid])

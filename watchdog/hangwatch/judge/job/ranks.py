@@ -154,7 +154,7 @@ def _number_by_argument(siblings: list[ProcessHistory], claims: dict[int, Claim]
 
 
 def _is_launcher(history: History, process: ProcessHistory, claims: dict[int, Claim]) -> bool:
-    """A parent may carry a rank's variables: its node's, or the last that it set for a child.
+    """Whether it only carries a rank's variables: its node's, or those it last set for a child.
 
     It is a rank itself only as rank 0 that has started the others.
     """

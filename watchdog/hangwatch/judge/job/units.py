@@ -25,7 +25,7 @@ class Unit:
 
 
 def _strays(view: JobView, test: str | None) -> list[ProcessHistory]:
-    """Processes that lost their parent before we saw it still carry their test's name."""
+    """The test's processes that lost their parent unseen, known by the test's variable."""
     history = view.history
     lost = (p for p in history.live() if not history.parent(p) and not p.sample.outside)
     return [p for p in lost if test and p.test == test and p.pid not in view.pytest_roles]
@@ -41,7 +41,7 @@ def _pytest_unit(view: JobView, runner: ProcessHistory) -> Unit:
 
 
 def _session_units(view: JobView, controller: ProcessHistory) -> list[Unit]:
-    """Workers without a test wait for the others, so they are judged only when all are so."""
+    """A unit for each worker that runs a test, or else one for the whole pytest run."""
     children = (child for child in view.history.children(controller) if child.alive)
     workers = [child for child in children if view.pytest_roles.get(child.pid) == "worker"]
     running = [worker for worker in workers if view.test(worker) and not controller.test]
@@ -49,7 +49,7 @@ def _session_units(view: JobView, controller: ProcessHistory) -> list[Unit]:
 
 
 def _group_unit(view: JobView, group: Group, claimed: set[int]) -> Unit:
-    """With its launcher and that one's other children, any of which the ranks may wait for."""
+    """A group, its launcher and the launcher's other children, which the ranks may wait for."""
     history = view.history
     others = history.subtree(r for g in view.groups if g is not group for r in g.ranks)
     foreign = claimed | {process.pid for process in others}

@@ -40,7 +40,7 @@ def guests(graph: UnitGraph) -> set[int]:
 
 
 def _fixture_builders(graph: UnitGraph) -> list[ProcessHistory]:
-    """xdist workers share a session fixture by having one build it while the others poll."""
+    """The xdist workers that may be building a session fixture for which this unit polls."""
     own = graph.unit.roots[0]
     is_polling = any(node.wait and node.wait.kind is Kind.POLL for node in graph.end_nodes)
     if not (graph.unit.kind == "test" and is_polling and own.is_in_setup):
@@ -54,7 +54,7 @@ def _fixture_builders(graph: UnitGraph) -> list[ProcessHistory]:
 
 
 def _shared_services(graph: UnitGraph) -> list[ProcessHistory]:
-    """A test that polls may wait for what the controller or a daemonising fixture started."""
+    """What the controller or a daemonising fixture started: a polling test may wait for it."""
     history, roles = graph.view.history, graph.view.pytest_roles
     if graph.unit.kind != "test" or not _waits_vaguely(graph):
         return []

@@ -138,7 +138,7 @@ class Meter:
         return set(found)
 
     def _is_vague(self, process: ProcessHistory) -> bool:
-        """It may be waiting for a sibling, by a file or a socket."""
+        """Whether it may be waiting for a sibling, through a file or a socket."""
         return self._may_wait_for_children(process) or self.view.kind(process) is Kind.STORE
 
     @cached_property

@@ -77,13 +77,13 @@ class NoiseFilter:
 
     @cached_property
     def gpu_waits_are_work(self) -> bool:
-        """Ranks that all wait on their GPUs are what a healthy job looks like."""
+        """Whether the ranks all wait on their GPUs, as those of a healthy job do."""
         kinds = {self._view.kind(rank) for rank in self._ranks}
         return kinds <= {Kind.DEVICE} and not self._gpus_are_idle
 
     @cached_property
     def kernels_are_work(self) -> bool:
-        """A collective's kernel keeps a GPU busy for as long as it waits."""
+        """Whether a busy GPU is progress. A collective's kernel is busy while it waits."""
         return not any(self._view.kind(rank) in COMMUNICATION for rank in self._ranks)
 
     @cached_property

@@ -97,7 +97,7 @@ class Step:
         self._follow_beats(process, old)
 
     def _end_thread(self, process: ProcessHistory, thread: ThreadHistory) -> None:
-        """What counted as its work must not be forgotten with it."""
+        """Keep the times of an exited thread's work."""
         heavy = (at for kind, at in thread.last.items() if kind in activity.HEAVY)
         process.milestone = max(process.milestone, max(heavy, default=NEVER))
         is_unread = thread.is_cut or not process.sample.python or process.stack_error
@@ -106,7 +106,7 @@ class Step:
                 main.last[kind] = max(at, main.last.get(kind, NEVER))
 
     def _credit_awake_threads(self, process: ProcessHistory, done: set[Activity]) -> None:
-        """Counters of the whole process can only have been moved by a thread that ran."""
+        """Give the activity in whole-process counters to the threads that ran."""
         for thread in process.threads.values():
             if thread.woke_at == self.now or thread.first_seen == self.now:
                 is_carrying = (
@@ -163,7 +163,7 @@ class Step:
             thread.awaited_files.setdefault(blocked.target, self.now)
 
     def _is_back_at_its_files(self, thread: ThreadHistory, old: ThreadSample) -> bool:
-        """On a slow file system, a polling loop spends most of its time waiting for storage."""
+        """Whether a wait for storage is only a polling loop's next try on a slow disk."""
         calls = [sample.blocked for sample in (old, thread.sample) if sample.blocked]
         times = (thread.awaited_files.get(call.target or "", self.now) for call in calls)
         newest = max(times, default=self.now)

@@ -85,7 +85,7 @@ def _source(thread: ThreadHistory) -> str:
 
 
 def _is_python_lock(thread: ThreadHistory) -> bool:
-    """An extension's condition variable is a futex too, and may well be waiting for a server."""
+    """Whether a futex is a Python lock. An extension's may be a wait for a server."""
     if thread.native is None:
         return bool(_LOCK_SOURCE.search(_source(thread)))
     top = itertools.takewhile(lambda frame: frame.native, thread.native.frames)

@@ -44,7 +44,10 @@ AnyWaiter = TypeVar("AnyWaiter", bound=Waiter)
 
 
 def _closed_sets(nodes: Iterable[Waiter]) -> list[list[Target]]:
-    """Each shared list is one vertex, so that a tie of thousands of ranks stays linear."""
+    """The sets of processes that wait for nobody outside the set.
+
+    Each shared list is one vertex, so that a tie of thousands of ranks stays linear.
+    """
     edges: dict[Hashable, Iterable[Hashable]] = {}
     for node in nodes:
         edges[Target(node.pid)] = [id(node.awaited)] if node.awaited else []

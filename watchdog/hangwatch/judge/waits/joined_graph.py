@@ -73,10 +73,10 @@ class JoinedGraph(WaitGraph[Waiter]):
 
     @property
     def culprits(self) -> list[ReportedRank]:
-        """A rank that no node has reported may be at work, and is not blamed."""
+        """Where the waiting ends, without unreported ranks, which may be at work."""
         return [self.reported[node.pid] for node in self.end_nodes]
 
 
 def rank_of(target: Target) -> int:
-    """For a target in a `JoinedGraph`."""
+    """The rank that a target in a `JoinedGraph` stands for."""
     return (target.rank if target.pid is None else target.pid) or 0

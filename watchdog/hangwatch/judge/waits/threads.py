@@ -93,7 +93,7 @@ def no_thread_is_left(view: JobView, process: ProcessHistory) -> bool:
 
 
 def is_exiting(view: JobView, process: ProcessHistory) -> bool:
-    """An exit handler runs with no module below it on the stack."""
+    """Whether it is in interpreter exit, or in an exit handler, which has no module below it."""
     frames = process.main.frames if process.main else ()
     is_handler = bool(frames) and not process.sample.forked and frames[-1].user
     return view.kind(process) is Kind.EXIT or (is_handler and frames[-1].function != "<module>")

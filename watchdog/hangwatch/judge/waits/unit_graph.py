@@ -75,7 +75,7 @@ class UnitGraph(WaitGraph[LocalWaiter]):
         super().__init__(self._explore(self.start_processes), starts, ranks, self._order)
 
     def _own_waiter(self, process: ProcessHistory) -> LocalWaiter:
-        """By itself, before its group or the path to it is considered."""
+        """The process's own wait, before its group or the path to it is considered."""
         if process.pid not in self._own:
             self._own[process.pid] = self._resolve(process)
         return self._own[process.pid]
@@ -112,7 +112,7 @@ class UnitGraph(WaitGraph[LocalWaiter]):
         )
 
     def _find_starts(self, roots: list[ProcessHistory]) -> list[ProcessHistory]:
-        """Waiting ranks tell more than a parent that waits for all of its children alike."""
+        """The waiting ranks, or else the roots. A parent waits for all its ranks alike."""
         ranks = (rank for group in self.unit.groups for rank in group.live)
         waiting = [rank for rank in ranks if self._own_waiter(rank).is_between_ranks]
         return waiting or [root for root in roots if not self.view.is_idle(root)] or roots
@@ -135,7 +135,7 @@ class UnitGraph(WaitGraph[LocalWaiter]):
         return nodes
 
     def _leads_back(self, node: LocalWaiter) -> bool:
-        """An outsider is followed only where it waits for the job in turn."""
+        """Whether an outsider waits for the job in turn. Only then is its wait followed."""
         inside = {p.pid for p in self.view.history.live() if not p.sample.outside}
         is_exact = node.wait is not None and node.wait.kind in (Kind.CHILD, Kind.FILE_LOCK)
         return is_exact and any(target.pid in inside for target in node.awaited)

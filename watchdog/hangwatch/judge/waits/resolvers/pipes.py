@@ -14,7 +14,7 @@ def _has_lost_its_parent(view: JobView, process: ProcessHistory) -> bool:
 
 
 def _other_ends(waiting: Waiting) -> set[int]:
-    """Who could write what it reads, or read what it writes. It may be among them itwaiting."""
+    """Who could write what it reads, or read what it writes. That may include itself."""
     names = {*waiting.wait.reads, *waiting.wait.writes} - {waiting.history.stdin}
     if not names & waiting.process.resources.keys():
         return {p.pid for p in waiting.history.live() if names.intersection(p.sample.pipes)}

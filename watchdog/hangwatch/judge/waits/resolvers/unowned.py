@@ -18,6 +18,6 @@ def user_input(_: Waiting) -> Link:
 
 
 def anything(waiting: Waiting) -> Link:
-    """With no better clue, a stopped descendant is the likely reason."""
+    """For a wait with no better clue: any stopped descendant is taken for the reason."""
     below = waiting.history.subtree([waiting.process])[1:]
     return Link([p.pid for p in below if p.alive and waiting.view.kind(p) is Kind.STOPPED])
