@@ -151,6 +151,7 @@ class Program(enum.Enum):
     RESOURCE_TRACKER = enum.auto()
     FORK_SERVER = enum.auto()
     SPAWNED_CHILD = enum.auto()
+    SPAWNED_POOL_WORKER = enum.auto()  # Unlike the last, it is not taken for a rank's sibling.
     PYTEST = enum.auto()
 
 

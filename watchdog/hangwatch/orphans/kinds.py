@@ -21,6 +21,7 @@ _KINDS: dict[Program, Kind] = {
     Program.RESOURCE_TRACKER: "infrastructure",
     Program.FORK_SERVER: "infrastructure",
     Program.SPAWNED_CHILD: "spawned",
+    Program.SPAWNED_POOL_WORKER: "spawned",
     Program.PYTEST: "pytest",
 }
 # The patterns need only the start of a command line, and a job chooses its length.

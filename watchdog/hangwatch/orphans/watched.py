@@ -11,6 +11,8 @@ from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program
 from hangwatch.orphans.model import Kind, Machine, Orphan, Resident, Roster, Watched
 from hangwatch.orphans.proof import prove
 
+_POOLED = (Program.SPAWNED_CHILD, Program.SPAWNED_POOL_WORKER, *INFRASTRUCTURE)
+
 
 def _role(view: JobView, process: ProcessHistory) -> Role:
     """Some clusters give the whole job a RANK, which does not make its servers ranks."""
@@ -27,8 +29,7 @@ def _watched(view: JobView, process: ProcessHistory) -> Watched:
     dead_ranks = (a.pid for a in dead if a.pid != history.root and _role(view, a) == "rank")
     return Watched(
         role=role,
-        is_pooled=process.program in (Program.SPAWNED_CHILD, *INFRASTRUCTURE)
-        or CodeRole.MULTIPROCESSING_CHILD in process.roles,
+        is_pooled=process.program in _POOLED or CodeRole.MULTIPROCESSING_CHILD in process.roles,
         has_launcher=launcher is not None and launcher.alive,
         dead_rank=next(dead_ranks, None),
     )
