@@ -54,6 +54,7 @@ def unmatched(stacks):
 
 
 def record(name, python=sys.executable):
+    python = Path(python).absolute()
     path = RECORDINGS / f"{name}.json.xz"
     shown_before = rules_shown(load(path)) if path.exists() else set()
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Sandbox(Path(folder))) as box:
@@ -75,8 +76,8 @@ def record(name, python=sys.executable):
 
         wait_for(lambda: job.poll() is not None or (box.folder / "ready").exists(), "`ready`")
         wait_for(is_complete, "each named thread to match its rule", seconds=30)
-        text = neutral(msgspec.json.encode(stacks).decode(), folder)
-    path.write_bytes(lzma.compress(text.replace(str(Path(python).parents[1]), "/venv").encode()))
+    text = msgspec.json.encode(stacks).decode().replace(f"{python.parents[1]}/", "/venv/")
+    path.write_bytes(lzma.compress(neutral(text, folder).encode()))
     print("recorded:", *sorted(rules_named(stacks)))
 
 
