@@ -117,7 +117,7 @@ def test_killing_us_leaves_the_job_alone(sandbox):
     run.stdin.write(b"finished\n")
     run.stdin.flush()
     assert sandbox.await_file("done") == "finished\n"
-    wait_for(lambda: not sandbox.processes(), "our witness process to go")
+    wait_for(lambda: not sandbox.processes(), "our signal probe to go")
 
 
 def test_the_job_goes_on_when_watching_fails(sandbox):

@@ -27,7 +27,7 @@ from hangwatch.observe.origin import read_origin
 from hangwatch.watch import context
 from hangwatch.watch.fleet import open_watcher
 from hangwatch.watch.retries import Retries
-from hangwatch.watch.supervisor import STALLED
+from hangwatch.watch.run.supervisor import STALLED
 from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 
 ONCE_SECONDS = 3.0

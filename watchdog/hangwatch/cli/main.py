@@ -65,7 +65,7 @@ def execute(command: click.Command, program: str) -> NoReturn:
     except HangwatchError as error:
         message = str(error)
     except (click.Abort, KeyboardInterrupt):
-        from hangwatch.watch import caller
+        from hangwatch.watch.run import caller
 
         if caller.is_shell():
             caller.pass_on_interrupt()

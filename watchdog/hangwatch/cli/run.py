@@ -10,10 +10,10 @@ from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.text import printable
-from hangwatch.watch import caller
-from hangwatch.watch.child import block_signals
-from hangwatch.watch.inheritance import Inheritance
-from hangwatch.watch.supervisor import Supervisor
+from hangwatch.watch.run import caller
+from hangwatch.watch.run.child import block_signals
+from hangwatch.watch.run.inheritance import Inheritance
+from hangwatch.watch.run.supervisor import Supervisor
 
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
 

@@ -9,7 +9,7 @@ from collections import deque
 from hangwatch.bus.threads import start_thread
 
 _FLUSH_SECONDS = 2.0
-_PATIENCE_SECONDS = 0.2
+_WAIT_SECONDS = 0.2
 
 
 class Console:
@@ -30,7 +30,7 @@ class Console:
                 try:
                     self._writer = start_thread("stderr", self._serve)
                 except RuntimeError:
-                    self._write_unaided(_PATIENCE_SECONDS)
+                    self._write_unaided(_WAIT_SECONDS)
 
     def close(self) -> None:
         """Give what is pending a moment to get out."""
@@ -61,7 +61,7 @@ class Console:
             data = data[os.write(2, data[:limit]) :]
         except BlockingIOError:
             # The job shares the descriptor, and has made it non-blocking.
-            _await_room(_PATIENCE_SECONDS)
+            _await_room(_WAIT_SECONDS)
         except OSError:
             return
         if data:

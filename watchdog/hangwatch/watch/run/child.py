@@ -7,9 +7,10 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hangwatch.act.forward import forward
 from hangwatch.linux import procfs
-from hangwatch.watch.helpers import Helpers, Witness
-from hangwatch.watch.inheritance import Inheritance
+from hangwatch.watch.run.helpers import Helpers, SignalProbe
+from hangwatch.watch.run.inheritance import Inheritance
 
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -62,7 +63,7 @@ class Child:
         self._process = inheritance.start(command, environment)
         self.pid = self._process.pid
         self.stat = procfs.stat(self.pid)
-        self._witness = Witness(self.helpers)
+        self._probe = SignalProbe(self.helpers)
 
     @property
     def group(self) -> int:
@@ -74,7 +75,7 @@ class Child:
         )
 
     def is_the_jobs(self, pid: int) -> bool:
-        """For one of our own children."""
+        """Whether this child of ours came from the job."""
         return pid not in self.helpers and pid not in self._earlier
 
     def has_left_nothing(self) -> bool:
@@ -107,14 +108,14 @@ class Child:
         if info is None or info.si_signo == signal.SIGCHLD:
             return None
         from_terminal = info.si_code == _SENT_BY_KERNEL
-        # A key reaches the whole group, also when the process limit has left us no witness.
+        # A key reaches the whole group, also when the process limit has left us no probe.
         is_key = from_terminal and info.si_signo in (signal.SIGINT, signal.SIGQUIT, *STOPPING)
-        to_group = self._witness.has_seen(info.si_signo) or is_key
+        to_group = self._probe.has_seen(info.si_signo) or is_key
         return Received(info.si_signo, to_group, from_terminal, to_group and was_in_group)
 
     def take(self, number: int) -> bool:
         """Whether this signal was pending. It is not any more."""
-        self._witness.has_seen(number)
+        self._probe.has_seen(number)
         return signal.sigtimedwait([number], 0) is not None
 
     def is_cancelled_by(self, number: int) -> bool:
@@ -128,11 +129,10 @@ class Child:
 
     def forward(self, number: int, *, to_group: bool = False) -> None:
         """`to_group` includes the job's process group, if it has made one of its own."""
-        # Until we reap it, the pid cannot be anybody else's.
         if self.code is None:
             with contextlib.suppress(PermissionError, ProcessLookupError):
-                (os.killpg if to_group and self.group == self.pid else os.kill)(self.pid, number)
+                forward(self.pid, number, to_group=to_group and self.group == self.pid)
 
     def close(self) -> None:
-        self._witness.stop()
+        self._probe.stop()
         self.reap()

@@ -8,7 +8,7 @@ from hangwatch.linux import procfs
 
 
 class Helpers:
-    """Starts them from the main thread, and tells any thread which pids they have had."""
+    """Starts helpers from the main thread. Any thread may ask whether a pid was a helper's."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -19,7 +19,10 @@ class Helpers:
             return pid in self._pids
 
     def start(self, command: Sequence[str], *, apart: bool) -> "subprocess.Popen[bytes] | None":
-        """None if it cannot be started. Its input ends when we do. `apart` is outside our group."""
+        """None if it cannot be started. Its input closes when we exit.
+
+        `apart` starts it outside our process group.
+        """
         with self._lock:
             try:
                 helper = subprocess.Popen(
@@ -41,7 +44,7 @@ class Helpers:
                 helper.kill()
 
 
-class Witness:
+class SignalProbe:
     """An idle process in our group, which shows whether a signal was sent to the whole group.
 
     The job shares the group, so that terminals and job control treat it as usual. Passing on

@@ -12,9 +12,9 @@ from hangwatch.linux.access import require_own_proc
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin
-from hangwatch.watch.child import Child
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.retries import Retries
+from hangwatch.watch.run.child import Child
 
 if TYPE_CHECKING:
     from hangwatch.watch.watcher import Watcher

@@ -6,8 +6,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from hangwatch.watch import caller
-from hangwatch.watch.child import STOPPING, Child, Received
+from hangwatch.watch.run import caller
+from hangwatch.watch.run.child import STOPPING, Child, Received
 
 # While we are stopped, somebody else may continue or kill the job alone.
 _WAKER = """

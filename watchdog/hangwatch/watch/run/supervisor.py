@@ -17,12 +17,12 @@ from hangwatch.linux import procfs
 from hangwatch.linux.access import stack_obstacle
 from hangwatch.linux.reserve import reserve
 from hangwatch.observe.origin import describe_job
-from hangwatch.watch import caller
-from hangwatch.watch.child import STOPPING, Child, Received
-from hangwatch.watch.inheritance import Inheritance, original_environment
-from hangwatch.watch.job_control import JobControl
 from hangwatch.watch.reporter import Reporter
-from hangwatch.watch.watching import FIRST_SAMPLE_SECONDS, Watching, lineage_of
+from hangwatch.watch.run import caller
+from hangwatch.watch.run.child import STOPPING, Child, Received
+from hangwatch.watch.run.inheritance import Inheritance, original_environment
+from hangwatch.watch.run.job_control import JobControl
+from hangwatch.watch.run.watching import FIRST_SAMPLE_SECONDS, Watching, lineage_of
 
 STALLED = 124
 # After a cancelling signal. GitHub follows its SIGINT with SIGTERM after 7.5 s.

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from hangwatch.linux import procfs
-from hangwatch.watch import caller
+from hangwatch.watch.run import caller
 
 _PR_SET_PTRACER = 0x59616D61
 _OWN_NEEDS = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC)
