@@ -16,15 +16,12 @@ class Fuse:
         self.limit, self.spent = limit, tuple(spent)
         self._lock = threading.Lock()
 
-    def take(self, count: int) -> bool:
-        """Whether `count` more processes may be ended now, in which case they are counted."""
+    def admit(self, count: int) -> Decision | None:
+        """Count `count` more processes as ended, or return the objection if that is too many."""
         with self._lock:
             now = time.monotonic()
             self.spent = tuple(each for each in self.spent if now - each[0] < WINDOW_SECONDS)
-            if fits := count + sum(size for _, size in self.spent) <= self.limit:
-                self.spent += ((now, count),)
-            return fits
-
-    def admit(self, count: int) -> Decision | None:
-        """As `take`, but returns the objection, if there is one."""
-        return None if self.take(count) else spare(Reason.FUSE, self.limit)
+            if count + sum(size for _, size in self.spent) > self.limit:
+                return spare(Reason.FUSE, self.limit)
+            self.spent += ((now, count),)
+            return None

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import msgspec
 
 from hangwatch.config.settings import Settings
+from hangwatch.explain.decisions import decision_text
 from hangwatch.incident.model import Incident
 from hangwatch.incident.reading import decode_keeping_unknown
+from hangwatch.judge.decision import Decision, Reason
 from hangwatch.linux import procfs
 from hangwatch.masking.secrets import Secrets
 from hangwatch.report.safety import inert
@@ -23,7 +25,6 @@ from hangwatch_agent.metrics import Metrics
 
 # A stall that began this soon after watching did had begun before.
 _SAME_STALL_SECONDS = 15.0
-_INTERRUPTED = "the agent was stopped while it was ending these processes"
 
 
 class _Resumed(NamedTuple):
@@ -77,21 +78,22 @@ class AgentReporter(Reporter):
             return None
 
     def _settle(self, entry: Entry) -> None:
-        """What a killed agent left as being ended either has ended, or will be found again."""
+        """Update an incident that a killed agent left as "ending". Survivors are found again."""
         if incident := self.load(entry):
             stats = filter(None, map(procfs.stat, entry.pids))
             goes_on = any(not stat.exited and entry.may_be_about(stat.start) for stat in stats)
+            decision = Decision(not goes_on, Reason.AGENT_STOPPED)
             self.record(
                 msgspec.structs.replace(
                     incident,
                     revision=incident.revision + 1,
                     status="reported" if goes_on else "ended",
-                    decision=f"{'not ended' if goes_on else 'ended'}: {_INTERRUPTED}",
+                    decision=decision_text(decision, is_done=True),
                 )
             )
 
     def release(self, job_pid: int | None) -> None:
-        """That job's watcher has stopped, or everybody's: the next may resume its incidents."""
+        """Let the next watcher of this job, or of any if None, resume its open incidents."""
         now = time.monotonic()
         with self._lock:
             self._resumed = {i: r for i, r in self._resumed.items() if r.job_pid != job_pid}
@@ -158,9 +160,9 @@ class AgentReporter(Reporter):
             self.warn(f"{_subject(stored)}: {what}; {stored.decision}")
 
     def conclude(self, incident: Incident) -> None:
-        from hangwatch.report.brief import render_outcome
+        from hangwatch.report.brief import outcome_line
 
         if stored := self._as_stored(incident):
-            outcome = render_outcome(stored).removeprefix("hangwatch: ").strip()
+            outcome = outcome_line(stored)
             left = f"; files left: {', '.join(stored.left_files[:8])}" if stored.left_files else ""
             self.log(f"{_subject(stored)}: {outcome}{left}", syslog.LOG_NOTICE)

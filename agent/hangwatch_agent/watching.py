@@ -1,5 +1,6 @@
 """One job's watcher, in a thread of its own so that it can delay no other."""
 
+import os
 import threading
 from collections.abc import Sequence
 
@@ -12,21 +13,21 @@ from hangwatch.linux.table import ProcessTable
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.lineage import Lineage
 from hangwatch.orphans.model import Identity, JobRecord
+from hangwatch.watch.case import Stall
 from hangwatch.watch.cases import Restraint
-from hangwatch.watch.fleet import open_watcher
+from hangwatch.watch.loop import Failure, Loop
 from hangwatch.watch.watcher import INTERVAL, Watcher
 from hangwatch_agent.config import Policy
 from hangwatch_agent.fuse import Fuse
 from hangwatch_agent.reporter import AgentReporter
 
 MAX_SHOWN_PROCESSES = 256
-_LONGEST_RETRY_SECONDS = 60
-_LAST_LOOK_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60
 
 
-def _units(assessment: Assessment) -> tuple[UnitStatus, ...]:
+def _units(assessment: Assessment, stalls: Sequence[Stall]) -> tuple[UnitStatus, ...]:
     view = assessment.view
-    stalled = {verdict.graph.unit.key for verdict in assessment.verdicts}
+    stalled = {stall.key for stall in stalls}
     return tuple(
         UnitStatus(
             kind=unit.kind,
@@ -61,20 +62,21 @@ class JobWatch:
         self.secrets = Secrets()
         self._job, self._table, self._reporter, self._fuse = job, table, reporter, fuse
         self._stop = threading.Event()
+        self._failures = 0
         self.thread = threading.Thread(target=self._run, name=f"job {job.root.pid}", daemon=True)
 
     def stop(self) -> None:
         self._stop.set()
 
     def _adopt(self, lineage: Lineage, known: Sequence[Identity]) -> None:
-        """Other ranks of a bare group, and what left the tree before this watcher began."""
+        """Add the other ranks of a group with no launcher, and what left the tree earlier."""
         for pid, start in known:
             stat = None if pid in lineage.members else procfs.stat(pid)
             if stat and stat.start == start and not stat.exited:
                 lineage.adopt(stat, stat.ppid)
 
     def _first_owner(self) -> Stat | None:
-        """One that has lost its memory is exiting, and that work would look like progress."""
+        """The first that lives. One with no memory is exiting, which would look like progress."""
         for pid, start in self.owners:
             stat = procfs.stat(pid)
             is_there = stat is not None and stat.start == start and not stat.exited
@@ -82,52 +84,46 @@ class JobWatch:
                 return stat
         return None
 
-    def _open(self, root: Stat) -> Watcher:
-        lineage, settings = Lineage(root, self._table), self.policy.settings
-        watcher = open_watcher(lineage, self._job.origin, settings, self._reporter, None)
-        watcher.cases.restraint = Restraint(self._fuse.admit, self.policy.dry_run)
-        if may_trace_anything():
-            watcher.tracer_pid = 0  # Yama has room for one, which a user's `attach` may need.
-        return watcher
+    def _open(self) -> Watcher | None:
+        if (root := self._first_owner()) is None:
+            return None
+        return Watcher(
+            Lineage(root, self._table),
+            self._job.origin,
+            self.policy.settings,
+            self._reporter,
+            restraint=Restraint(self._fuse.admit, self.policy.dry_run),
+            # Yama has room for one tracer, which a user's `attach` may need.
+            tracer_pid=0 if may_trace_anything() else os.getpid(),
+            ledger=None,
+        )
 
     def _step(self, watcher: Watcher) -> float:
+        if not self._first_owner():
+            return INTERVAL
         lineage = watcher.observer.lineage
         self._adopt(lineage, self.known)
         delay = watcher.step()
         self.seen = [Identity(pid, member.stat.start) for pid, member in lineage.members.items()]
         self.secrets = watcher.observer.secrets
-        self.units = _units(watcher.assessment) if watcher.assessment else ()
+        self.units = _units(watcher.assessment, watcher.stalls) if watcher.assessment else ()
+        self._failures = 0
         return delay
 
     def _run(self) -> None:
-        watcher, delay, failures = None, 0.0, 0
-        while not self._stop.wait(delay):
-            try:
-                delay = INTERVAL
-                if owner := self._first_owner():
-                    watcher = watcher or self._open(owner)
-                    delay, failures = self._step(watcher), 0
-            except Exception as error:
-                if (failures := failures + 1) == 1:
-                    self._complain(error)
-                delay = min(failures, _LONGEST_RETRY_SECONDS)
-        if watcher:
-            self._close(watcher)
+        """The agent outlives its faults, so a loop that has given up is followed by a new one."""
+        while not self._stop.is_set():
+            loop = Loop(self._open, self._tell)
+            loop.run(self._step, self._stop.wait)
+            if loop.watcher:
+                loop.attempt(Watcher.take_last_look)
+            loop.close()
+            self._stop.wait(min(self._failures, _LONGEST_PAUSE_SECONDS))
+            if loop.watcher and loop.watcher.cases.found_stall:
+                self._reporter.release(self._job.origin.job.pid)
 
-    def _close(self, watcher: Watcher) -> None:
-        try:
-            try:
-                # A reported test may have recovered just before its job ended.
-                watcher.assess(deadline=_LAST_LOOK_SECONDS)
-                assert watcher.assessment is not None
-                watcher.cases.follow(watcher.assessment)
-            finally:
-                watcher.close()
-        except Exception as error:
-            self._complain(error)
-        if watcher.cases.found_stall:
-            self._reporter.release(self._job.origin.job.pid)
-
-    def _complain(self, error: Exception) -> None:
-        reason = self.secrets.mask(repr(error))
-        self._reporter.error(f"watching job {self._job.root.pid} failed: {reason}")
+    def _tell(self, failure: Failure) -> None:
+        """A fault that lasts is logged once."""
+        self._failures += 1
+        if self._failures == 1:
+            self._reporter.error(f"watching job {self._job.root.pid} failed: {failure.reason}")

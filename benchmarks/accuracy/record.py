@@ -2,6 +2,7 @@
 
 import contextlib
 import lzma
+import os
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Snapshot
 from hangwatch.observe.origin import read_origin
+from hangwatch.watch.cases import UNRESTRAINED
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.watcher import Watcher
 from tests.support import ROOT, Sandbox
@@ -44,7 +46,16 @@ def observe(case, sandbox):
     observations = []
     reporter = Reporter(Settings(incident_dir=str(sandbox.incident_dir)))
     lineage, origin = Lineage(procfs.stat(job.pid), ProcessTable()), read_origin(job.pid)
-    watcher = Watcher(lineage, origin, settings, reporter, listener=observations.append)
+    watcher = Watcher(
+        lineage,
+        origin,
+        settings,
+        reporter,
+        restraint=UNRESTRAINED,
+        tracer_pid=os.getpid(),
+        ledger=None,
+        listener=observations.append,
+    )
     deadline, steps_left = time.monotonic() + STARTUP_SECONDS, _STEPS_AFTER_THE_VERDICT
     with contextlib.closing(reporter), contextlib.closing(watcher):
         while steps_left and not watcher.is_over and time.monotonic() < deadline:

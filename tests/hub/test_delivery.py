@@ -203,12 +203,20 @@ def test_a_second_hub_cannot_take_the_endpoint(sandbox):
 
 
 def test_without_a_hub_nothing_of_it_is_imported():
-    program = (
-        "import json, sys; from hangwatch.config.settings import Settings; "
-        "from hangwatch.watch import fleet; fleet.Reporter(Settings()).close(); "
-        "print(json.dumps([m for m in sys.modules "
-        "if m in ('zmq', 'hangwatch.cluster') or 'fleet_' in m]))"
-    )
+    program = """
+import json, os, sys
+from hangwatch.cli import attach, run
+from hangwatch.config.settings import Settings
+from hangwatch.linux import procfs, table
+from hangwatch.observe import lineage, origin
+from hangwatch.watch import cases, reporter, watcher
+pid = os.getpid()
+job = lineage.Lineage(procfs.stat(pid), table.ProcessTable()), origin.read_origin(pid)
+options = {"restraint": cases.UNRESTRAINED, "tracer_pid": 0, "ledger": None}
+watcher.Watcher(*job, Settings(), reporter.Reporter(Settings()), **options).close()
+unwanted = {"zmq", "hangwatch.cluster", "hangwatch.watch.fleet"}
+print(json.dumps(sorted(unwanted & sys.modules.keys())))
+"""
     assert json.loads(subprocess.check_output([sys.executable, "-c", program])) == []
 
 

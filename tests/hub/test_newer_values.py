@@ -187,9 +187,7 @@ def test_a_node_ends_nothing_on_a_finding_that_it_does_not_know(fields, state, i
     ruling = Ruling(part="p", state=state, quiet=30)
     answer = protocol.from_hub([as_it_is(protocol.Answer(serial=1, rulings=(ruling,)))])
     finding = Finding(token="t", incident=from_elsewhere(**fields, **JOINED))
-    verdict = JoinedVerdict(
-        graph, 0, 20, {}, own=own, finding=finding, ruling=answer.rulings[0], ranks=[]
-    )
+    verdict = JoinedVerdict(own, finding, answer.rulings[0], ranks=[])
     assert verdict.decide(on_stall).end is is_ended
 
 

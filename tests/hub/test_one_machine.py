@@ -17,8 +17,9 @@ from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import read_origin
-from hangwatch.watch.fleet import open_watcher
+from hangwatch.watch.cases import UNRESTRAINED
 from hangwatch.watch.reporter import Reporter
+from hangwatch.watch.watcher import Watcher
 from tests.agent.machine import Machine
 from tests.bus.helpers import incident
 from tests.hub.cluster import TRAIN, RunningHub, free_port, scrape, stored
@@ -175,7 +176,10 @@ def test_a_process_that_outlives_its_job_still_stores_the_incident(sandbox, clea
     reporter = cleanup.enter_context(contextlib.closing(Reporter(settings)))
     job = start_rank(sandbox, 1, port, "input()")
     lineage, origin = Lineage(procfs.stat(job.pid), ProcessTable()), read_origin(job.pid)
-    with contextlib.closing(open_watcher(lineage, origin, settings, reporter, None)) as watcher:
+    watcher = Watcher(
+        lineage, origin, settings, reporter, restraint=UNRESTRAINED, tracer_pid=0, ledger=None
+    )
+    with contextlib.closing(watcher):
         wait_for(lambda: watcher.step() and watcher.assessment.view.groups, "the rank")
         blocked = "import threading; open('began', 'w').write('1'); threading.Event().wait()"
         run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "4", "--")

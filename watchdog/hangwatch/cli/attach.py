@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import sys
+import threading
 import time
 
 import click
@@ -15,6 +16,8 @@ from hangwatch.cli.options import setting_flags, start_reporting
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.explain.describe import describe_processes, stack_groups
+from hangwatch.explain.notes import no_stall
+from hangwatch.incident.model import Incident
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.linux import procfs
 from hangwatch.linux.access import require_own_proc, stack_obstacle
@@ -25,8 +28,8 @@ from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Request
 from hangwatch.observe.origin import read_origin
 from hangwatch.watch import context
-from hangwatch.watch.fleet import open_watcher
-from hangwatch.watch.retries import Retries
+from hangwatch.watch.cases import UNRESTRAINED
+from hangwatch.watch.loop import Failure, Loop
 from hangwatch.watch.run.supervisor import STALLED
 from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 
@@ -52,71 +55,57 @@ def _find(pid: int) -> Stat:
     return stat
 
 
-def _watch(watcher: Watcher) -> None:
-    retries = Retries(watcher.reporter.warn)
+def _watch(loop: Loop, pid: int) -> None:
+    def wait(seconds: float) -> bool:
+        if loop.watcher and loop.watcher.is_over:
+            return True
+        select.select([exit_notice], [], [], seconds)
+        return False
+
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
-        exit_notice = os.pidfd_open(watcher.observer.lineage.root.pid)
+        exit_notice = os.pidfd_open(pid)
         stack.callback(os.close, exit_notice)
-        while (delay := retries.attempt(watcher.step)) is not None and not watcher.is_over:
-            select.select([exit_notice], [], [], delay)
-    watcher.finish()
+        loop.run(Watcher.step, wait)
+    loop.attempt(Watcher.finish)
 
 
-def _assess_briefly(watcher: Watcher) -> None:
-    history, started = watcher.judge.history, time.monotonic()
-    patience = min(ONCE_SECONDS, watcher.settings.stall_timeout)
+def _look_once(loop: Loop, timeout: float) -> None:
+    started = time.monotonic()
 
-    def step() -> float:
-        """The delay before the next, or 0 once enough has been seen."""
-        examined = watcher.assess(patience)
-        assert watcher.assessment is not None
-        has_had_time = history.now >= 2 * patience or (
-            history.now > patience + 0.5 and not examined
-        )
+    def step(watcher: Watcher) -> float | None:
+        """None once enough has been seen."""
+        (assessment, examined), history = watcher.assess(timeout), watcher.judge.history
+        has_had_time = history.now >= 2 * timeout or (history.now > timeout + 0.5 and not examined)
         is_late = history.suspended or time.monotonic() - started > _ONCE_LIMIT_SECONDS
-        is_undecided = any(
-            history.now - at > patience / 2 for at in watcher.assessment.progress.values()
-        )
-        is_clear = watcher.assessment.verdicts or not is_undecided or history.now >= 3 * patience
-        return 0 if watcher.is_over or is_late or (has_had_time and is_clear) else SHORT_INTERVAL
+        is_undecided = any(history.now - at > timeout / 2 for at in assessment.progress.values())
+        is_clear = assessment.verdicts or not is_undecided or history.now >= 3 * timeout
+        return None if watcher.is_over or is_late or (has_had_time and is_clear) else SHORT_INTERVAL
 
-    retries = Retries(watcher.reporter.warn)
-    while delay := retries.attempt(step):
-        time.sleep(delay)
+    loop.run(step, threading.Event().wait)
+    loop.attempt(_show)
 
 
-def _look_once(watcher: Watcher) -> None:
+def _healthy_incident(watcher: Watcher) -> Incident:
+    history = watcher.judge.history
+    live = [process for process in history.live() if not process.sample.outside]
+    watcher.look(Request(stacks=tuple(p.pid for p in live[:256] if p.sample.python)))
+    view = watcher.judge.assess().view
+    processes, notes = describe_processes(view, live)
+    return msgspec.structs.replace(
+        context.blank_incident("stall", watcher.observer.origin.job),
+        summary=no_stall(has_ended=watcher.is_over, is_suspended=history.suspended),
+        processes=processes,
+        stack_groups=stack_groups(view, live),
+        notes=tuple(notes),
+    )
+
+
+def _show(watcher: Watcher) -> None:
     from hangwatch.report.text import render_text
 
-    _assess_briefly(watcher)
-    assert watcher.assessment is not None
-    history = watcher.judge.history
     decision = spare(Reason.ONLY_LOOKING)
-    incidents = [
-        watcher.cases.open(verdict, decision).incident for verdict in watcher.assessment.verdicts
-    ]
-    if not incidents:
-        live = [process for process in history.live() if not process.sample.outside]
-        watcher.look(Request(stacks=tuple(p.pid for p in live[:256] if p.sample.python)))
-        view = watcher.judge.assess().view
-        processes, notes = describe_processes(view, live)
-        state = (
-            "has ended"
-            if watcher.is_over
-            else "is suspended"
-            if history.suspended
-            else "is making progress"
-        )
-        incidents.append(
-            msgspec.structs.replace(
-                context.blank_incident("stall", watcher.observer.origin.job),
-                summary=f"no stall: the job {state}",
-                processes=processes,
-                stack_groups=stack_groups(view, live),
-                notes=tuple(notes),
-            )
-        )
-    for incident in incidents:
+    incidents = [watcher.cases.report(stall.verdict, decision) for stall in watcher.stalls]
+    for incident in incidents or [_healthy_incident(watcher)]:
         render_text(watcher.reporter.sealed(incident), stream=sys.stdout)
 
 
@@ -138,13 +127,30 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
             reporter.warn(f"stacks will not be readable: {obstacle}")
         reserve.fill()
         is_ours = origin.job.uid == os.getuid() and not once
-        watcher = open_watcher(lineage, origin, settings, reporter, ledger if is_ours else None)
-        try:
-            with contextlib.suppress(KeyboardInterrupt), contextlib.closing(watcher):
-                (_look_once if once else _watch)(watcher)
-        except BrokenPipeError:
-            raise
-        except Exception as error:
-            reason = watcher.observer.secrets.mask(repr(error))
-            raise HangwatchError(f"watching failed: {reason}") from error
-    return STALLED if watcher.cases.found_stall else 0
+
+        def open_watcher() -> Watcher:
+            return Watcher(
+                lineage,
+                origin,
+                settings,
+                reporter,
+                restraint=UNRESTRAINED,
+                tracer_pid=os.getpid(),
+                ledger=ledger if is_ours else None,
+            )
+
+        def tell(failure: Failure) -> None:
+            if not failure.is_final:
+                reporter.warn(failure.warning)
+
+        loop = Loop(open_watcher, tell)
+        with contextlib.suppress(KeyboardInterrupt), contextlib.closing(loop):
+            if once:
+                _look_once(loop, min(ONCE_SECONDS, settings.stall_timeout))
+            else:
+                _watch(loop, pid)
+    if failure := loop.failure:
+        if isinstance(failure.error, BrokenPipeError):
+            raise failure.error
+        raise HangwatchError(f"watching failed: {failure.reason}") from failure.error
+    return STALLED if loop.watcher and loop.watcher.cases.found_stall else 0

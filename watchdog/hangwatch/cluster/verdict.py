@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from hangwatch.cluster.convert import is_known_cause
-from hangwatch.cluster.wire import Finding, Ruling
+from hangwatch.cluster.wire import Finding, FleetIncident, Ruling
 from hangwatch.config.settings import OnStall
 from hangwatch.incident.model import Incident
 from hangwatch.judge import policy
@@ -33,17 +35,40 @@ def _not_understood(incident: Incident) -> str | None:
     return None if incident.cause is None or is_known_cause(incident.cause) else incident.cause
 
 
-@dataclass(kw_only=True)
-class JoinedVerdict(Verdict):
-    """`own` is what this node's judge found. Without one, nothing that the hub says ends anything.
+def own_copy(finding: Finding, host: str, local: Incident) -> FleetIncident:
+    """The hub's account, with what only this node knows."""
+    joined = finding.incident
+    listed = {process.pid for process in joined.processes if process.host == host}
+    own = (replace(process, host=host) for process in local.processes if process.pid not in listed)
+    return replace(
+        joined,
+        revision=local.revision,
+        host=host,
+        test=local.test or joined.test,
+        status=local.status,
+        decision=local.decision,
+        job=local.job,
+        processes=(*joined.processes, *own),
+        actions=local.actions,
+        workers=local.workers,
+        output_tail=local.output_tail,
+    )
 
-    `ranks` are those of this node that were alive.
+
+@dataclass(frozen=True)
+class JoinedVerdict:
+    """The hub's verdict on a group, beside this node's `own` on its part.
+
+    Without `own`, nothing that the hub says ends anything. `ranks` are this node's live ones.
     """
 
     own: Verdict | None
     finding: Finding
     ruling: Ruling
     ranks: list[ProcessHistory]
+
+    def own_copy(self, local: Incident) -> FleetIncident:
+        return own_copy(self.finding, self.ruling.host, local)
 
     def decide(self, on_stall: OnStall) -> Decision:
         own, finding, ruling = self.own, self.finding, self.ruling

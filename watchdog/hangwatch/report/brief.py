@@ -27,13 +27,16 @@ def render_brief(incident: Incident, path: Path | None) -> str:
     return _prefixed(lines)
 
 
-def render_outcome(incident: Incident) -> str:
+def outcome_line(incident: Incident) -> str:
     """What came of the actions, or that the unit recovered."""
     subject = shorten(incident.test, 200) if incident.test else "the job"
     if incident.status == "recovered":
-        return _prefixed([f"{subject} recovered and is making progress again"])
-    facts = Facts(incident)
-    return _prefixed(["; ".join(facts.actions()) or "no process was signalled"])
+        return f"{subject} recovered and is making progress again"
+    return shorten("; ".join(Facts(incident).actions()) or "no process was signalled", _LINE_LIMIT)
+
+
+def render_outcome(incident: Incident) -> str:
+    return _prefixed([outcome_line(incident)])
 
 
 def render_leftovers(leftovers: Sequence[Process]) -> str:

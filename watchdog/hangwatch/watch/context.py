@@ -2,11 +2,15 @@
 
 import os
 
+from msgspec.structs import replace
+
+from hangwatch.explain.describe import describe_stall
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, Job, Kind, Worker
 from hangwatch.incident.sealing import OUTPUT_GAP
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.verdict import Verdict
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.observer import Observer
@@ -26,11 +30,26 @@ def blank_incident(kind: Kind, job: Job | None) -> Incident:
     )
 
 
+def stall_incident(verdict: Verdict, base: Incident, observer: Observer) -> Incident:
+    """`base` with the verdict's description, pytest's workers and the stuck test's output."""
+    view, unit = verdict.graph.view, verdict.graph.unit
+    printing = []
+    if unit.kind == "test":
+        involved = view.claims.keys() | verdict.graph.nodes.keys()
+        others = (p for p in unit.live if p.pid in involved and p not in unit.roots)
+        printing = [view.test_process(unit.roots[0]), *others]
+    return replace(
+        describe_stall(verdict, base),
+        workers=_workers(view, observer),
+        output_tail=_output_tail(printing),
+    )
+
+
 def channel_of(observer: Observer, pid: int) -> Channel | None:
     return observer.readers[pid].channel if pid in observer.readers else None
 
 
-def workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
+def _workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
     """The pytest processes that run tests."""
     runners = [p for p in view.history.live() if view.pytest_roles.get(p.pid) == "worker"]
     runners = runners or [
@@ -54,7 +73,7 @@ def workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
     return tuple(found)
 
 
-def output_tail(processes: list[ProcessHistory]) -> str | None:
+def _output_tail(processes: list[ProcessHistory]) -> str | None:
     """The end of the files that these processes print to: pytest's capture dies with them."""
     own = {procfs.link(f"/proc/self/fd/{fd}") for fd in (1, 2)}
     tails: dict[tuple[int, int], str] = {}
@@ -69,7 +88,3 @@ def output_tail(processes: list[ProcessHistory]) -> str | None:
                 if text := procfs.decode(data).replace("\0", "").strip("\n"):
                     tails[status.st_dev, status.st_ino] = text
     return OUTPUT_GAP.join(tails.values()) or None
-
-
-def as_done(decision: str | None) -> str | None:
-    return decision and decision.replace("ending: ", "ended: ", 1)

@@ -4,13 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from hangwatch.explain.notes import TOO_MANY_SECRETS
 from hangwatch.incident.audience import for_its_user
 from hangwatch.incident.model import Incident, Process
 from hangwatch.incident.sealing import seal
 from hangwatch.masking.secrets import Secrets
 from hangwatch.watch.reporter import Reporter
-
-_TOO_MANY = "cut: the job has too many secrets to mask them all, so its output is left out"
 
 
 class JobReporter:
@@ -23,7 +22,7 @@ class JobReporter:
         if self._last is None or self._last[0] is not incident:
             shown = for_its_user(incident)
             if self._secrets.is_full:
-                shown = replace(shown, output_tail=None, notes=(*shown.notes, _TOO_MANY))
+                shown = replace(shown, output_tail=None, notes=(*shown.notes, TOO_MANY_SECRETS))
             self._last = incident, seal(shown, self._secrets)
         return self._last[1]
 

@@ -1,9 +1,9 @@
-"""The loop for one job: observe, judge, and hand verdicts to the cases."""
+"""One step of watching a job: observe, judge, and hand the verdicts to the cases."""
 
-import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from hangwatch.act import kill
 from hangwatch.config.settings import Settings
@@ -18,10 +18,14 @@ from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Request, Snapshot
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import Origin
-from hangwatch.watch.cases import Cases
+from hangwatch.watch.case import Stall
+from hangwatch.watch.cases import Cases, Restraint
 from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.sweep import sweep
+
+if TYPE_CHECKING:
+    from hangwatch.watch.fleet.reporting import Fleet
 
 INTERVAL = 1.0
 SHORT_INTERVAL = 0.25
@@ -32,13 +36,15 @@ _RELAXED_QUIET = SUSPICION_SECONDS - 2 * RELAXED_INTERVAL
 # A rank can crash within a second or two of its start, and must have been seen by then.
 NEWCOMER_SECONDS = 2.0
 _MAX_LOOKS_PER_STEP = 4
+_LAST_LOOK_SECONDS = 1.0
 
 
 class Watcher:
     """Call `step` again after the delay that it returns, and `finish` once `is_over`.
 
-    `ledger` is the file that pytest is asked to write. `listener` is given every observation,
-    which is all that a replay needs. `tracer_pid` is whom the job is asked to permit under Yama.
+    `tracer_pid` is whom the job is asked to permit under Yama, or 0 for nobody. `ledger` is the
+    file that pytest is asked to write. `listener` is given every observation, which is all that a
+    replay needs. `stalls` are the verdicts of the last `assessment` that the hub lets stand.
     """
 
     def __init__(
@@ -47,18 +53,28 @@ class Watcher:
         origin: Origin,
         settings: Settings,
         reporter: Reporter,
-        ledger: str | None = None,
+        *,
+        restraint: Restraint,
+        tracer_pid: int,
+        ledger: str | None,
         listener: Callable[[Snapshot | Look], None] | None = None,
     ) -> None:
         self.settings, self.observer = settings, Observer(lineage, origin)
         self.reporter = JobReporter(reporter, self.observer.secrets)
         self.judge = Judge(settings)
-        self.cases = Cases(self.observer, settings, reporter)
+        self.cases = Cases(self.observer, settings, self.reporter, restraint)
         self.assessment: Assessment | None = None
-        self._ledger, self._listener = ledger, listener
+        self.stalls: list[Stall] = []
+        self._tracer_pid, self._ledger, self._listener = tracer_pid, ledger, listener
         self._greeted: dict[int, Channel] = {}
         self._is_relaxed = False
-        self.tracer_pid = os.getpid()
+        self._fleet: Fleet | None = None
+        if reporter.hub:
+            from hangwatch.watch.fleet import reporting
+
+            self._fleet = reporting.Fleet(
+                reporter.hub, self.observer, settings, self.reporter, self.cases, self.look
+            )
 
     @property
     def is_over(self) -> bool:
@@ -80,7 +96,7 @@ class Watcher:
                 if self._greeted.get(process.pid) is not channel:
                     can_see_us = process.inner_pid == process.pid
                     channel.greet(
-                        self.tracer_pid if can_see_us else 0, self._ledger if can_see_us else None
+                        self._tracer_pid if can_see_us else 0, self._ledger if can_see_us else None
                     )
         self._greeted = greeted
 
@@ -102,34 +118,49 @@ class Watcher:
                 kill.send(kill.Victim(stat.pid, known.sample.start), signal.SIGCONT)
         self._learn(look)
 
-    def assess(self, patience: float | None = None, deadline: float | None = None) -> set[int]:
-        """Sample and judge, looking closer as the judge asks. Returns who was looked at closely:
-        that takes time, so verdicts on them wait for the next sample."""
+    def assess(
+        self, timeout: float | None = None, deadline: float | None = None
+    ) -> tuple[Assessment, set[int]]:
+        """Sample and judge, looking closer as the judge asks. `timeout` replaces the stall timeout.
+
+        Also returns who was looked at closely: that takes time, so verdicts on them wait for the
+        next sample.
+        """
         self.sample()
         examined: set[int] = set()
-        self.assessment = self.judge.assess(patience)
+        self.assessment = self.judge.assess(timeout)
         for _ in range(_MAX_LOOKS_PER_STEP):
             if not (request := self.assessment.request):
                 break
             self.look(request, deadline)
             examined.update(request.native, request.survey)
-            self.assessment = self.judge.assess(patience)
-        return examined
+            self.assessment = self.judge.assess(timeout)
+        # A verdict under another timeout says nothing that the other nodes could rely on.
+        if self._fleet and timeout is None:
+            self.stalls = self._fleet.weigh(self.assessment, examined)
+        else:
+            self.stalls = [Stall(verdict) for verdict in self.assessment.verdicts]
+        return self.assessment, examined
 
     def step(self) -> float:
-        examined = self.assess()
-        assert self.assessment is not None
-        self.cases.follow(self.assessment)
+        assessment, examined = self.assess()
+        self._follow(assessment)
         # Ending the unit that holds the culprit may be all that the others need.
-        for verdict in sorted(self.assessment.verdicts, key=lambda v: not v.has_own_culprit):
-            if self._is_fresh(verdict.graph, examined) and self.cases.hear(verdict):
+        for stall in sorted(self.stalls, key=lambda stall: not stall.verdict.has_own_culprit):
+            if self._is_fresh(stall.verdict.graph, examined) and self.cases.handle(stall):
                 return 0  # Ending takes time too, in which the other units may have gone on.
-        delay = self._delay(self.assessment)
+        delay = self._delay(assessment)
         self._is_relaxed = delay == RELAXED_INTERVAL
         return SHORT_INTERVAL if examined or self.cases.is_busy else delay
 
+    def _follow(self, assessment: Assessment) -> None:
+        self.cases.follow(assessment, self._fleet.stalled if self._fleet else ())
+
     def _is_fresh(self, graph: UnitGraph, examined: set[int]) -> bool:
-        """Newcomers do not count, or a loop that starts programs would put its deadline off."""
+        """Whether none of the graph's processes was examined since the sample.
+
+        Newcomers do not count, or a loop that starts programs would put its deadline off.
+        """
         involved = (*graph.unit.live, *(node.process for node in graph.nodes.values()))
         return examined.isdisjoint(p.pid for p in involved if p.first_seen < graph.view.now)
 
@@ -151,7 +182,7 @@ class Watcher:
         # One step lands on the timeout, and none is so short that its rates mean nothing.
         return max(left if left < usual + SHORT_INTERVAL else usual, SHORT_INTERVAL)
 
-    def witness_cancellation(self, reason: str, seconds: float) -> None:
+    def record_cancellation(self, signal_name: str, seconds: float) -> None:
         """Record each quiet unit before it is disturbed, looking for at most `seconds`."""
         until = time.monotonic() + seconds
         if seconds:
@@ -167,32 +198,43 @@ class Watcher:
             self.look(
                 Request(stacks=request.stacks, native=request.native, survey=request.survey), left
             )
+        # A unit that waits for a working rank on another node is not stalled.
+        awaiting = self._fleet.awaiting if self._fleet else ()
         for verdict in self.judge.assess(QUIET_SECONDS, last_chance=True).verdicts:
-            if not self.cases.is_open(verdict):
-                self.cases.open(verdict, Decision(True, Reason.CANCELLED, reason))
+            if verdict.graph.unit.key not in awaiting:
+                self.cases.report_cancelled(verdict, Decision(True, Reason.CANCELLED, signal_name))
 
-    def finish(self, cancelled: str | None = None, actions: tuple[Action, ...] = ()) -> None:
-        """Deal with what the job left. `actions` were taken to clear a `cancelled` job."""
-        if not cancelled:
+    def finish(self, cancelled_by: str | None = None, cleared: Sequence[Action] = ()) -> None:
+        """Deal with what the job left.
+
+        `cancelled_by` names the signal, and `cleared` is what it then took to end the job.
+        """
+        everything: Decision | None = Decision(True, Reason.CANCELLED, cancelled_by)
+        if not cancelled_by:
             self.sample()
-            self.cases.follow(self.judge.assess())
-        everything = (
-            Decision(True, Reason.CANCELLED, cancelled)
-            if cancelled
-            else Decision(True, Reason.JOB_ENDED)
-            if self.cases.ended_job
-            else None
-        )
+            self._follow(self.judge.assess())
+            everything = Decision(True, Reason.JOB_ENDED) if self.cases.ended_job else None
         swept = sweep(
             self.observer,
             self.judge,
             self.settings,
             self.reporter,
             everything=everything,
-            hurried=bool(cancelled),
+            hurried=bool(cancelled_by),
         )
-        if cancelled:
-            self.cases.settle_cancelled([*actions, *swept])
+        if cancelled_by:
+            self.cases.close_cancelled([*cleared, *swept])
+        if self._fleet and self._fleet.has_parts:
+            self.sample()  # So that the hub learns of the ranks that the sweep ended.
+
+    def take_last_look(self) -> None:
+        """In place of `finish`, where orphans are dealt with elsewhere.
+
+        A reported test may have recovered just before its job ended.
+        """
+        self._follow(self.assess(deadline=_LAST_LOOK_SECONDS)[0])
 
     def close(self) -> None:
+        if self._fleet and self._fleet.has_parts:
+            self._fleet.hand_over(self.judge.assess())
         self.observer.close()

@@ -87,13 +87,11 @@ class Supervisor:
     def _cancel(self, number: int, *, job_has_it: bool) -> None:
         self._cancelled_at, self._signal, watching = time.monotonic(), number, self._watching
         # A job that already has the signal is dying, and only what was seen before is evidence.
-        watching.evidence_seconds = 0 if job_has_it else EVIDENCE_SECONDS
-        watching.cancelled = signal.Signals(number).name
-        watching.wake.set()
+        watching.note_cancelled(signal.Signals(number).name, 0 if job_has_it else EVIDENCE_SECONDS)
         if self._thread is None:
-            watching.witness()
+            watching.record_cancellation()
         until = self._cancelled_at + (0 if job_has_it else EVIDENCE_SECONDS + 0.3)
-        while time.monotonic() < until and not watching.witnessed.wait(0.05):
+        while time.monotonic() < until and not watching.recorded.wait(0.05):
             self._child.reap()
 
     def _mind(self, seconds: float) -> None:
@@ -104,7 +102,7 @@ class Supervisor:
         self._job_control.note(received)
         if number == signal.SIGINT:
             self._interrupt = received
-            self._missed_interrupt |= had_ended and cancels and not self._watching.cancelled
+            self._missed_interrupt |= had_ended and cancels and self._cancelled_at is None
         if cancels and number == signal.SIGINT and received.from_terminal:
             # A shell or a debugger takes Ctrl-C and goes on. It cancels only a job that exits.
             self._interrupted_at = time.monotonic()
@@ -115,7 +113,7 @@ class Supervisor:
             self._child.forward(number, to_group=is_job_control)
 
     def _clear_tree(self, grace: float, kill_wait: float) -> list[Action]:
-        """With a lineage of its own, so that it works even if watching has failed."""
+        """End the whole job. It uses its own lineage, so it works even if watching has failed."""
         from hangwatch.act.ender import Ender
 
         try:
@@ -136,8 +134,8 @@ class Supervisor:
         self._child.reap()
         return actions
 
-    def _await_job(self) -> bool:
-        """Whether the job had to be ended because it outstayed a cancellation."""
+    def _await_job(self) -> list[Action] | None:
+        """What it took to end a job that outstayed its cancellation; None if the job exited."""
         while self._child.code is None:
             now = time.monotonic()
             if self._cancelled_at is None and now >= self._step_at:
@@ -150,19 +148,17 @@ class Supervisor:
             elif (left := self._cancelled_at + JOB_EXIT_SECONDS - now) > 0:
                 self._mind(left)
             else:
-                self._watching.cleared = tuple(self._clear_tree(grace=1.0, kill_wait=1.0))
-                return True
+                return self._clear_tree(grace=1.0, kill_wait=1.0)
         self._mind(0)
         is_recent = (
             self._interrupted_at and time.monotonic() - self._interrupted_at < CLEARED_SECONDS
         )
         if is_recent and self._child.code and self._cancelled_at is None:
             self._cancel(signal.SIGINT, job_has_it=True)
-        return False
+        return None
 
-    def _finish_watching(self) -> None:
-        self._watching.job_ended.set()
-        self._watching.wake.set()
+    def _finish_watching(self, cleared: Sequence[Action]) -> None:
+        self._watching.note_ended(cleared)
         if self._thread is None:
             self._watching.finish()
             return
@@ -179,10 +175,11 @@ class Supervisor:
         self._inheritance.let_go()
         if obstacle := stack_obstacle():
             self._reporter.warn(f"stacks will not be readable: {obstacle}")
-        was_cleared = self._await_job()
-        self._finish_watching()
+        cleared = self._await_job()
+        was_cleared = cleared is not None
+        self._finish_watching(cleared or ())
         self._mind(0)
-        cases = self._watching.watcher.cases if self._watching.watcher else None
+        cases = watcher.cases if (watcher := self._watching.loop.watcher) else None
         must_be_gone = self._cancelled_at is not None or (cases and cases.ended_job)
         if must_be_gone and not was_cleared and not child.has_left_nothing():
             self._clear_tree(grace=0.2, kill_wait=0.3)

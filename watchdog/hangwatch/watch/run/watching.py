@@ -1,9 +1,9 @@
-"""The watching that `run` does, in stages of which none raises."""
+"""How `run` drives the loop: in a thread of its own, or step by step if it can have none."""
 
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hangwatch.config.settings import Settings
@@ -12,8 +12,8 @@ from hangwatch.linux.access import require_own_proc
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.origin import Origin
+from hangwatch.watch.loop import Loop
 from hangwatch.watch.reporter import Reporter
-from hangwatch.watch.retries import Retries
 from hangwatch.watch.run.child import Child
 
 if TYPE_CHECKING:
@@ -30,7 +30,10 @@ def lineage_of(child: Child) -> Lineage:
 
 
 class Watching:
-    """`run` is for a thread of its own. Without one, call `step`, `witness` and `finish`."""
+    """`run` is for the thread. Without one, call `step`, `record_cancellation` and `finish`.
+
+    The main thread calls `note_cancelled` and `note_ended` in either case.
+    """
 
     def __init__(
         self,
@@ -42,21 +45,28 @@ class Watching:
     ) -> None:
         self._child, self._origin, self._ledger = child, origin, ledger
         self._settings, self._reporter = settings, reporter
-        self._retries = Retries(reporter.warn)
-        self._has_failed = False
+        self.loop = Loop(self._open, lambda failure: reporter.warn(failure.warning))
         self.is_done = False
-        self.watcher: Watcher | None = None
-        self.wake, self.witnessed, self.job_ended = (threading.Event() for _ in range(3))
-        self.cancelled: str | None = None
-        self.evidence_seconds = 0.0
-        self.cleared: tuple[Action, ...] = ()
+        self.recorded, self._wake, self._job_ended = (threading.Event() for _ in range(3))
+        self._cancelled_by: str | None = None
+        self._evidence_seconds = 0.0
+        self._cleared: Sequence[Action] = ()
+
+    def note_cancelled(self, signal_name: str, evidence_seconds: float) -> None:
+        self._evidence_seconds, self._cancelled_by = evidence_seconds, signal_name
+        self._wake.set()
+
+    def note_ended(self, cleared: Sequence[Action]) -> None:
+        """`cleared` is what it took to end a job that outstayed its cancellation."""
+        self._cleared = cleared
+        self._job_ended.set()
+        self._wake.set()
 
     def run(self) -> None:
-        self.job_ended.wait(FIRST_SAMPLE_SECONDS)
-        while not (self.job_ended.is_set() or self.cancelled):
-            self.wake.wait(self.step())
-        self.witness()
-        self.job_ended.wait()
+        self.loop.run(lambda watcher: watcher.step(), self._wake.wait, FIRST_SAMPLE_SECONDS)
+        self._wake.wait()
+        self.record_cancellation()
+        self._job_ended.wait()
         self.finish()
         self.is_done = True
         # The main thread waits for signals, since it must go on reaping.
@@ -64,31 +74,30 @@ class Watching:
 
     def step(self) -> float | None:
         """The delay before the next; None if watching has failed for good."""
-        return self._guarded(lambda watcher: self._retries.attempt(watcher.step))
+        return self.loop.step(lambda watcher: watcher.step())
 
-    def witness(self) -> None:
-        """Record the state of a job that is being cancelled."""
-        if reason := self.cancelled:
-            self._guarded(lambda w: w.witness_cancellation(reason, self.evidence_seconds))
-        self.witnessed.set()
+    def record_cancellation(self) -> None:
+        if name := self._cancelled_by:
+            self.loop.attempt(lambda w: w.record_cancellation(name, self._evidence_seconds))
+        self.recorded.set()
 
     def finish(self) -> None:
-        self._guarded(lambda watcher: watcher.finish(self.cancelled, self.cleared))
-
-    def _guarded(self, stage: Callable[["Watcher"], float | None]) -> float | None:
-        try:
-            return stage(watcher) if not self._has_failed and (watcher := self._open()) else None
-        except Exception as error:
-            self._has_failed = True
-            self._reporter.warn(f"watching failed, and the job goes on unwatched: {error!r}")
-            return None
+        self.loop.attempt(lambda watcher: watcher.finish(self._cancelled_by, self._cleared))
+        self.loop.close()
 
     def _open(self) -> "Watcher | None":
         """None if the job was over before there was anything to watch."""
-        if not (self.watcher or (self.job_ended.is_set() and self._child.has_left_nothing())):
-            from hangwatch.watch.fleet import open_watcher
+        if self._job_ended.is_set() and self._child.has_left_nothing():
+            return None
+        from hangwatch.watch.cases import UNRESTRAINED
+        from hangwatch.watch.watcher import Watcher
 
-            self.watcher = open_watcher(
-                lineage_of(self._child), self._origin, self._settings, self._reporter, self._ledger
-            )
-        return self.watcher
+        return Watcher(
+            lineage_of(self._child),
+            self._origin,
+            self._settings,
+            self._reporter,
+            restraint=UNRESTRAINED,
+            tracer_pid=os.getpid(),
+            ledger=self._ledger,
+        )

@@ -40,7 +40,7 @@ def _numbered(group: Group) -> list[ProcessHistory]:
 
 
 def is_all_here(group: Group) -> bool:
-    """A group that is still starting can seem to have ranks elsewhere."""
+    """Whether this job has every rank. While it starts, it can seem to have some elsewhere."""
     return sum(not rank.sample.outside for rank in _numbered(group)) == group.world_size
 
 
@@ -56,7 +56,7 @@ def own_ranks(group: Group) -> Group | None:
 
 
 def meeting_of(group: Group) -> object:
-    """Changes when the same processes go on to another rendezvous."""
+    """A value that changes when the same processes go on to another rendezvous."""
     return group.name, group.world_size
 
 
@@ -66,7 +66,7 @@ def _namespace(pid: int, kind: str) -> str:
 
 
 def rendezvous_of(group: Group) -> Rendezvous | None:
-    """None where nothing tells this group from any other."""
+    """What the hub matches the group's parts by. None if nothing tells it from other groups."""
     rank = group.live[0]
     claim = group.claims[rank.pid]
     slurm = current_variables(rank.pid, ("SLURM_JOB_ID", "SLURM_STEP_ID"))
@@ -108,7 +108,7 @@ class Sight:
 
 
 class OwnPart:
-    """It outlives its ranks, since the other nodes may be waiting for the dead."""
+    """This job's ranks of one group. It is kept after they exit: others may wait for them."""
 
     def __init__(self, view: JobView, group: Group, rendezvous: Rendezvous) -> None:
         self.group, self.meeting, self._rendezvous = group, meeting_of(group), rendezvous
