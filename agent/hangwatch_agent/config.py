@@ -17,7 +17,7 @@ from hangwatch.config.agent_file import (
     parse_rule,
     read_tables,
 )
-from hangwatch.config.options import Nested, Option, Trait
+from hangwatch.config.options import Nested, Option, Usage
 from hangwatch.config.selector import Scope, Selector
 from hangwatch.config.settings import OnOrphan, Settings
 from hangwatch.config.values import (
@@ -38,7 +38,7 @@ SYSTEM_STATE_DIR = "/var/lib/hangwatch"
 RETENTION = Option(POSITIVE_DURATION, "How long incidents are kept.")
 MAX_STORE_SIZE = Option(SIZE, "How much of them is kept.")
 METRICS = Option(
-    checked_address(parse_address, "[HOST:]PORT"), "Serve Prometheus metrics.", Trait.NEEDS_RESTART
+    checked_address(parse_address, "[HOST:]PORT"), "Serve Prometheus metrics.", Usage.NEEDS_RESTART
 )
 
 
@@ -49,7 +49,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     watch: Annotated[bool, WATCH] = True
     dry_run: Annotated[bool, DRY_RUN] = False
     on_leftover: Annotated[
-        OnOrphan, Option(one_of(OnOrphan), "A dead job's other processes.", Trait.IN_RULES)
+        OnOrphan, Option(one_of(OnOrphan), "A dead job's other processes.", Usage.IN_RULES)
     ] = "report"
 
     def with_values(self, values: Mapping[str, object]) -> "Policy":
@@ -74,10 +74,10 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     # Without these two, `places` tries the system's folder and then the user's.
     state_dir: Annotated[
         str | None,
-        Option(FOLDER, "Where the agent remembers jobs.", Trait.NEEDS_RESTART, SYSTEM_STATE_DIR),
+        Option(FOLDER, "Where the agent remembers jobs.", Usage.NEEDS_RESTART, SYSTEM_STATE_DIR),
     ] = None
     runtime_dir: Annotated[
-        str | None, Option(FOLDER, "Where its sockets are.", Trait.NEEDS_RESTART, "/run/hangwatch")
+        str | None, Option(FOLDER, "Where its sockets are.", Usage.NEEDS_RESTART, "/run/hangwatch")
     ] = None
 
     def in_scope(self, process: Resident) -> bool:
@@ -98,8 +98,8 @@ AGENT_OPTIONS = {
     name: option._replace(type=_CHECKED_ENDPOINT) if option.type is ENDPOINT else option
     for name, option in options.options_of(Config).items()
 }
-NEED_RESTART = tuple(options.having(Trait.NEEDS_RESTART, AGENT_OPTIONS))
-_RULE_OPTIONS = options.having(Trait.IN_RULES, options.all_options(Policy))
+NEED_RESTART = tuple(options.having(Usage.NEEDS_RESTART, AGENT_OPTIONS))
+_RULE_OPTIONS = options.having(Usage.IN_RULES, options.all_options(Policy))
 
 
 def load_config(file: str | None, flags: Mapping[str, object]) -> Config:

@@ -66,7 +66,7 @@ def test_a_released_nodes_waits_and_logs_pass_through_the_judges_types_unchanged
 def test_our_hub_judges_released_nodes_and_stores_their_copies(tmp_path):
     group_judge, findings = GroupJudge(-60, pytest.fail), []
     for at, route, report in said(protocol.Report):
-        group_judge.hear(report, route, at)
+        group_judge.take_report(report, route, at)
         findings += [finding for finding, _ in group_judge.judge(at)]
     (finding,), old = findings, said(protocol.Notice)[0][2].finding
     ours = assert_hub_message_is_readable(protocol.encode(protocol.Notice(finding=finding)))

@@ -11,7 +11,7 @@ from hangwatch import trust
 from hangwatch.config import values
 from hangwatch.config.agent_file import parse_rule
 from hangwatch.config.flags import option_flags
-from hangwatch.config.options import Nested, Option, Trait, having, options_of, with_values
+from hangwatch.config.options import Nested, Option, Usage, having, options_of, with_values
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch_agent.config import NEED_RESTART, Config
@@ -19,7 +19,7 @@ from hangwatch_agent.hub.cli import HubOptions
 
 
 class Extended(Settings, frozen=True, kw_only=True):
-    nap_time: Annotated[float, Option(values.DURATION, "How long to nap.", Trait.PER_JOB)] = 4.0
+    nap_time: Annotated[float, Option(values.DURATION, "How long to nap.", Usage.PER_JOB)] = 4.0
     notify: Annotated[str | None, Option(values.ENDPOINT, "Whom to tell.")] = None
 
 
@@ -58,7 +58,7 @@ def test_a_bad_value_is_named_by_where_it_came_from(project):
 
 
 def test_a_rule_may_set_only_the_fields_that_say_so():
-    allowed = having(Trait.IN_RULES, options_of(Extended))
+    allowed = having(Usage.IN_RULES, options_of(Extended))
     assert parse_rule({"user": 0, "nap-time": 5}, "rule 1", allowed).values == {"nap_time": 5}
     with pytest.raises(HangwatchError, match="unknown key 'notify'"):
         parse_rule({"user": 0, "notify": "x"}, "rule 1", allowed)

@@ -83,7 +83,9 @@ class FakeFleet:
             for node in (node for node in self.nodes if node.is_heard):
                 part = replace(node.part, started=self.now - node.started_at)
                 sent = protocol.encode(protocol.Report(serial=1, host=node.host, parts=(part,)))
-                self.group_judge.hear(protocol.from_node([sent]), node.name.encode(), self.now)
+                self.group_judge.take_report(
+                    protocol.from_node([sent]), node.name.encode(), self.now
+                )
             self.findings += [finding for finding, _ in self.group_judge.judge(self.now)]
 
     def ruling(self, node):

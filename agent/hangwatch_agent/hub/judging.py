@@ -54,10 +54,12 @@ class GroupJudge:
         self._warm_at = now + WARM_UP_SECONDS
         self._stalls: dict[str, _Stall] = {}
 
-    def hear(self, report: Report, route: bytes, now: float) -> None:
+    def take_report(self, report: Report, route: bytes, now: float) -> None:
         for part in report.parts:
             if part.id in self.members or len(self.members) < MAX_MEMBERS:
-                self.members.setdefault(part.id, Member(part)).hear(part, report.host, route, now)
+                self.members.setdefault(part.id, Member(part)).take_report(
+                    part, report.host, route, now
+                )
             else:
                 self.refused += 1
 

@@ -33,7 +33,7 @@ class Member:
     stalled_at: float = -math.inf
     ruling: Ruling | None = None
 
-    def hear(self, part: Part, host: str, route: bytes, now: float) -> None:
+    def take_report(self, part: Part, host: str, route: bytes, now: float) -> None:
         if route != self.route and now - self.heard_at < _TAKEOVER_SECONDS and not part.has_exited:
             return
         self.part, self.host, self.route = replace(part, evidence=None), host, route

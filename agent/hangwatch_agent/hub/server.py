@@ -125,7 +125,7 @@ class Hub:
                 node = self._nodes.setdefault(route, _Connection())
                 node.serial, node.heard_at = report.serial, now
                 node.held = {part.id: part.finding for part in report.parts}
-                self._group_judge.hear(report, route, now)
+                self._group_judge.take_report(report, route, now)
                 self._unanswered.add(route)
             case Delivery() as delivery:
                 if request := self._incidents.add_delivery(delivery, route, now):

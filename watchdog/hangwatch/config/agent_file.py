@@ -8,15 +8,15 @@ from typing import NamedTuple
 import msgspec
 
 from hangwatch.config.file import read_config
-from hangwatch.config.options import Option, Options, Trait, all_options, from_table
+from hangwatch.config.options import Option, Options, Usage, all_options, from_table
 from hangwatch.config.selector import Selector
 from hangwatch.config.settings import OPTIONS
 from hangwatch.config.values import SWITCH
 from hangwatch.errors import HangwatchError
 
 DEFAULT_FILE = Path("/etc/hangwatch/agent.toml")
-DRY_RUN = Option(SWITCH, "Decide and record as usual, and send no signal.", Trait.IN_RULES)
-WATCH = Option(SWITCH, traits=Trait.IN_RULES | Trait.ONLY_IN_RULES)
+DRY_RUN = Option(SWITCH, "Decide and record as usual, and send no signal.", Usage.IN_RULES)
+WATCH = Option(SWITCH, usage=Usage.IN_RULES | Usage.ONLY_IN_RULES)
 _SPARING_OPTIONS = {"keep": OPTIONS["keep"], "watch": WATCH}
 _SELECTOR_OPTIONS = all_options(Selector)
 

@@ -21,7 +21,7 @@ from hangwatch.errors import HangwatchError
 Struct = TypeVar("Struct", bound=msgspec.Struct)
 
 
-class Trait(enum.Flag):
+class Usage(enum.Flag):
     NONE = 0
     # A [[rule]] in the agent's file may set it for the jobs that it matches.
     IN_RULES = enum.auto()
@@ -42,7 +42,7 @@ class Option(NamedTuple):
 
     type: ValueType
     help: str = ""
-    traits: Trait = Trait.NONE
+    usage: Usage = Usage.NONE
     shown_default: str | None = None
     reserved: tuple[str, ...] = ()
     is_required: bool = False
@@ -88,11 +88,11 @@ def all_options(struct: type[msgspec.Struct], prefix: str = "") -> dict[str, Opt
 def options_of(struct: type[msgspec.Struct]) -> dict[str, Option]:
     """Those that are a flag, a variable and a key."""
     options = all_options(struct).items()
-    return {name: option for name, option in options if Trait.ONLY_IN_RULES not in option.traits}
+    return {name: option for name, option in options if Usage.ONLY_IN_RULES not in option.usage}
 
 
-def having(trait: Trait, options: Options) -> dict[str, Option]:
-    return {name: option for name, option in options.items() if option.traits & trait}
+def having(trait: Usage, options: Options) -> dict[str, Option]:
+    return {name: option for name, option in options.items() if option.usage & trait}
 
 
 def with_values(struct: Struct, values: Mapping[str, object], prefix: str = "") -> Struct:

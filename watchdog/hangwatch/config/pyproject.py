@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hangwatch import trust
 from hangwatch.config.file import read_config
-from hangwatch.config.options import Options, Trait, from_table, having
+from hangwatch.config.options import Options, Usage, from_table, having
 from hangwatch.errors import HangwatchError
 from hangwatch.text import printable
 
@@ -15,7 +15,7 @@ def _for_own_job(values: dict[str, object], options: Options) -> dict[str, objec
     """The values that affect nothing but the job and its folder."""
     folder = Path(str(values.get("incident_dir", "")))
     is_inside = not folder.is_absolute() and ".." not in folder.parts
-    allowed = {*having(Trait.IN_CHECKOUT, options), *(["incident_dir"] if is_inside else [])}
+    allowed = {*having(Usage.IN_CHECKOUT, options), *(["incident_dir"] if is_inside else [])}
     return {name: value for name, value in values.items() if name in allowed}
 
 

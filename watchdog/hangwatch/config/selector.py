@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from hangwatch.config.options import Nested, Option, Trait
+from hangwatch.config.options import Nested, Option, Usage
 from hangwatch.config.values import ValueType, parse_folder
 from hangwatch.patterns import BAD_PATTERN
 
@@ -60,7 +60,7 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True):
         Option(_list_of(_folder, "DIR"), "Only jobs that run in or below this folder."),
     ] = ()
     command: Annotated[
-        tuple[str, ...], Option(_list_of(_expression, "PATTERN"), traits=Trait.ONLY_IN_RULES)
+        tuple[str, ...], Option(_list_of(_expression, "PATTERN"), usage=Usage.ONLY_IN_RULES)
     ] = ()
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from hangwatch.config import values
-from hangwatch.config.options import Option, Trait, from_invocation, options_of, with_values
+from hangwatch.config.options import Option, Usage, from_invocation, options_of, with_values
 from hangwatch.config.pyproject import from_pyproject
 
 OnStall = Literal["report", "auto", "kill"]
@@ -18,58 +18,58 @@ OnOrphan = Literal["report", "kill"]
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     stall_timeout: Annotated[
         float,
-        Option(values.POSITIVE_DURATION, "How long a unit may make no progress.", Trait.PER_JOB),
+        Option(values.POSITIVE_DURATION, "How long a unit may make no progress.", Usage.PER_JOB),
     ] = 120.0
     heartbeat_timeout: Annotated[
         float | None,
-        Option(values.TIMEOUT, "How long a process that beats may go without.", Trait.PER_JOB),
+        Option(values.TIMEOUT, "How long a process that beats may go without.", Usage.PER_JOB),
     ] = None
     test_timeout: Annotated[
-        float | None, Option(values.TIMEOUT, "How long one test may run.", Trait.PER_JOB)
+        float | None, Option(values.TIMEOUT, "How long one test may run.", Usage.PER_JOB)
     ] = None
     on_stall: Annotated[
         OnStall,
         Option(
             values.one_of(OnStall),
             "Whether to end a stuck unit; auto spares what may clear by itself.",
-            Trait.PER_JOB,
+            Usage.PER_JOB,
             shown_default="run: auto",
         ),
     ] = "report"
     on_orphan: Annotated[
         OnOrphan,
-        Option(values.one_of(OnOrphan), "What happens to orphaned workers.", Trait.PER_JOB),
+        Option(values.one_of(OnOrphan), "What happens to orphaned workers.", Usage.PER_JOB),
     ] = "kill"
     incident_dir: Annotated[
-        str, Option(values.FOLDER, "Where incidents are written.", Trait.NEEDS_RESTART)
+        str, Option(values.FOLDER, "Where incidents are written.", Usage.NEEDS_RESTART)
     ] = "hangwatch-incidents"
     publish: Annotated[
         str | None,
-        Option(values.ENDPOINT, "Bind a ZeroMQ publisher.", Trait.NEEDS_RESTART, shown_default=""),
+        Option(values.ENDPOINT, "Bind a ZeroMQ publisher.", Usage.NEEDS_RESTART, shown_default=""),
     ] = None
     hub: Annotated[
         str | None,
-        Option(values.ENDPOINT, "Report to a hub.", Trait.NEEDS_RESTART, shown_default=""),
+        Option(values.ENDPOINT, "Report to a hub.", Usage.NEEDS_RESTART, shown_default=""),
     ] = None
     keys: Annotated[
         str | None,
         Option(
             values.OPTIONAL_FOLDER,
             "CURVE keys, for TCP endpoints beyond loopback.",
-            Trait.NEEDS_RESTART,
+            Usage.NEEDS_RESTART,
             shown_default="",
         ),
     ] = None
     orphan_grace: Annotated[
-        float, Option(values.DURATION, "Agent: how long an orphan may live.", Trait.PER_JOB)
+        float, Option(values.DURATION, "Agent: how long an orphan may live.", Usage.PER_JOB)
     ] = 30.0
     kill_grace: Annotated[
-        float, Option(values.DURATION, "Time between SIGTERM and SIGKILL.", Trait.PER_JOB)
+        float, Option(values.DURATION, "Time between SIGTERM and SIGKILL.", Usage.PER_JOB)
     ] = 3.0
     ledger: Annotated[
         bool,
         Option(
-            values.ON_OFF, "Have pytest write a test ledger beside incidents.", Trait.IN_CHECKOUT
+            values.ON_OFF, "Have pytest write a test ledger beside incidents.", Usage.IN_CHECKOUT
         ),
     ] = True
     # HANGWATCH_KEEP=1 marks a process as kept; it is not the pattern "1".
@@ -78,7 +78,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Option(
             values.PATTERNS,
             "Never end a command line that matches.",
-            Trait.PER_JOB,
+            Usage.PER_JOB,
             reserved=("0", "1"),
         ),
     ] = ()
