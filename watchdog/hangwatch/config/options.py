@@ -91,8 +91,8 @@ def options_of(struct: type[msgspec.Struct]) -> dict[str, Option]:
     return {name: option for name, option in options if Usage.ONLY_IN_RULES not in option.usage}
 
 
-def having(trait: Usage, options: Options) -> dict[str, Option]:
-    return {name: option for name, option in options.items() if option.usage & trait}
+def having(usage: Usage, options: Options) -> dict[str, Option]:
+    return {name: option for name, option in options.items() if option.usage & usage}
 
 
 def with_values(struct: Struct, values: Mapping[str, object], prefix: str = "") -> Struct:
