@@ -41,8 +41,18 @@ _DECISIONS: dict[Fate, Decision] = {
     "end": END,
 }
 _OUTLIVED_JOB = OrphanReason(OrphanCode.OUTLIVED_JOB)
-# Release 0.1.0 stored no codes, and this is the one reason that is treated unlike the others.
-_OUTLIVED_JOB_AS_RELEASED = "left by a job that has ended"
+# Release 0.1.0 stored only these words, and no codes.
+_RELEASED_REASONS = {
+    "an xdist worker whose controller is gone": OrphanCode.WORKER,
+    "a fork of an xdist worker whose controller is gone": OrphanCode.WORKER_FORK,
+    "a forked test whose pytest is gone": OrphanCode.FORKED_TEST,
+    "a multiprocessing child whose parent is gone": OrphanCode.POOLED,
+    "a fork server or resource tracker whose owner is gone": OrphanCode.INFRASTRUCTURE,
+    "a rank whose launcher is gone": OrphanCode.RANK,
+    "a torchrun rank whose launcher is gone": OrphanCode.TORCHRUN_RANK,
+    "a rank started by a test whose pytest is gone": OrphanCode.TEST_RANK,
+    "left by a job that has ended": OrphanCode.OUTLIVED_JOB,
+}
 
 
 class Sighting(msgspec.Struct, kw_only=True):
@@ -63,8 +73,8 @@ class Sighting(msgspec.Struct, kw_only=True):
     def why(self) -> OrphanReason:
         if self.coded_reason:
             return self.coded_reason
-        is_outlived = self.reason == _OUTLIVED_JOB_AS_RELEASED
-        return _OUTLIVED_JOB if is_outlived else OrphanReason(OrphanCode.STORED, self.reason)
+        code = _RELEASED_REASONS.get(self.reason)
+        return OrphanReason(code) if code else OrphanReason(OrphanCode.STORED, self.reason)
 
 
 def _policy(machine: Machine, config: Config, process: Resident) -> Policy:

@@ -83,6 +83,10 @@ def test_state_holds_for_one_boot(tmp_path, saved_in, kills):
     ("stored", "why"),
     [
         ({"reason": "left by a job that has ended"}, OrphanReason(OrphanCode.OUTLIVED_JOB)),
+        (
+            {"reason": "a rank started by a test whose pytest is gone"},
+            OrphanReason(OrphanCode.TEST_RANK),
+        ),
         ({"reason": "other words"}, OrphanReason(OrphanCode.STORED, "other words")),
         ({"reason": "", "coded_reason": ["descendant", 7]}, OrphanReason(OrphanCode.DESCENDANT, 7)),
     ],
