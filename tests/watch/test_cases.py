@@ -1,5 +1,6 @@
 """Which incident a verdict belongs to. The verdicts are recorded ones, so nothing is ever ended."""
 
+import copy
 import dataclasses
 from types import SimpleNamespace
 
@@ -69,6 +70,23 @@ def test_a_stall_right_after_a_recovery_is_the_same_incident(verdict, later, rev
         ("reported", revision),
     ]
     assert (written[0].id == written[2].id) is (revision == 3)
+
+
+def test_the_case_that_recovered_last_is_remembered_however_long_ago_it_began(verdict):
+    def stall_of(number):
+        graph = copy.copy(verdict.graph)
+        graph.unit = dataclasses.replace(graph.unit, key=(number,))
+        return Stall(dataclasses.replace(verdict, graph=graph, quiet_since=0))
+
+    cases, written = dry_run()
+    cases.handle(stall_of(0))
+    for number in range(1, 20):
+        cases.handle(stall_of(number))
+        cases.follow(Assessment(verdict.graph.view, [], Request(), progress={(0,): -1e9}), ())
+    assert [each.status for each in written if each.id == written[0].id] == ["reported"]
+    cases.follow(Assessment(verdict.graph.view, [], Request()), ())
+    cases.handle(stall_of(0))
+    assert (written[-1].id, written[-1].revision) == (written[0].id, 3)
 
 
 def test_an_open_incident_goes_on_under_the_hubs_id(verdict):

@@ -191,9 +191,18 @@ def test_a_spared_test_that_stays_gets_the_next_stage(life, position, is_busy, i
 
     assert at(20 + seconds - 0.1) == (life, [])
     later, effects = at(20 + seconds)
-    assert (later.stages, later.test, effects) == ((WHOLE,), None, [END])
+    assert (later.stages, effects) == ((WHOLE,), [END])
+    later, _ = advance(later, Acted((action("exited", PYTEST),)), 20 + seconds)
+    assert (later.status, later.test) == ("ended", None)
     survived = [each.pid for each in later.actions if each.outcome == "survived"]
     assert survived == ([PYTEST] if life.test.interrupt else [])
+
+
+@pytest.mark.parametrize(("position", "then"), [(IN_CALL, [END]), (NEXT_TEST, [RECORD, CONCLUDE])])
+def test_a_later_stage_that_failed_is_tried_again_unless_the_test_has_gone_on(position, then):
+    life, effects = advance(spared(), sampled(test=IN_CALL), 30)
+    assert effects == [END]
+    assert advance(life, sampled(test=position), 31)[1] == then
 
 
 def test_a_teardown_that_works_is_given_all_the_time_it_needs():

@@ -195,6 +195,9 @@ class Cases:
                     assert case.test and case.life.test and case.life.test.interrupt
                     kill.send(kill.Victim(case.test.pid, case.test.start), case.life.test.interrupt)
                 case Effect.CONCLUDE:
+                    # Those that concluded last are remembered longest.
+                    self._cases.remove(case)
+                    self._cases.append(case)
                     self._reporter.conclude(case.incident)
         for answer in answers:
             effects += self._advance(case, answer, stall)

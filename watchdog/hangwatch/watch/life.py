@@ -232,6 +232,8 @@ def _decide(life: Life, stalled: Stalled, decision: Decision) -> Step:
 
 
 def _acted(life: Life, acted: Acted, now: float) -> Step:
+    if life.test:
+        life = _stop_sparing(life, life.test, has_moved=False)
     stage, stages = life.stages[0], life.stages[1:]
     life = replace(life, stages=stages, actions=(*life.actions, *acted.actions), acted_at=now)
     if acted.test is None or stage.must_move is None:
@@ -272,7 +274,8 @@ def _follow_test(life: Life, test: SparedTest, seen: Sampled, now: float) -> Ste
     if is_elsewhere and test.interrupt == signal.SIGURG:
         test = replace(test, stacks=(*test.stacks, seen.test.stack))
         return replace(life, test=test, acted_at=now), [Effect.INTERRUPT]
-    return _stop_sparing(life, test, has_moved=False), [Effect.END]
+    # It is followed until the stage is done, so that one that fails is tried again if still needed.
+    return life, [Effect.END]
 
 
 def _stop_sparing(life: Life, test: SparedTest, *, has_moved: bool) -> Life:
