@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from hangwatch import libraries
 from hangwatch.cluster import convert
 from hangwatch.libraries.matching import all_libraries, native_rules, program_of, python_rules
 from hangwatch.libraries.rules import Program
@@ -49,7 +50,8 @@ def test_every_pattern_compiles_and_has_the_groups_that_its_words_use():
         re.compile(f"{rule.file}|{rule.calling}")
     for library in all_libraries():
         patterns = [rule.call for rule in library.code] + [rule.name for rule in library.threads]
-        re.compile("|".join(patterns + [rule.command for rule in library.programs]))
+        re.compile("|".join(patterns + [rule.command or "" for rule in library.programs]))
+        assert all(bool(rule.command) != bool(rule.argument) for rule in library.programs)
 
 
 def test_only_the_wire_reads_a_rules_name():
@@ -80,4 +82,26 @@ def test_only_the_wire_reads_a_rules_name():
     ],
 )
 def test_a_fork_is_not_the_program_whose_command_line_it_has(command, own, forked):
-    assert (program_of(command), program_of(command, forked=True)) == (own, forked)
+    argv = command.split()
+    assert (program_of(argv), program_of(argv, forked=True)) == (own, forked)
+
+
+@pytest.mark.parametrize(
+    ("argv", "program"),
+    [
+        (["python", "-c", "#" * 2000, "--multiprocessing-fork"], Program.SPAWNED_CHILD),
+        (["frozen", "--multiprocessing-fork", "pipe_handle=5"], Program.SPAWNED_CHILD),
+        (["sh", "-c", "while pgrep -f -- --multiprocessing-fork ; do :; done"], None),
+        (["python", "monitor.py", "--match", "python --multiprocessing-fork"], None),
+    ],
+)
+def test_a_flag_counts_only_as_a_whole_argument(argv, program):
+    assert program_of(argv) is program
+
+
+def test_a_failure_to_list_the_libraries_is_not_remembered(monkeypatch):
+    all_libraries.cache_clear()
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="cannot be listed"):
+        patch.setattr(libraries, "__path__", ["/nonexistent"])
+        all_libraries()
+    assert all_libraries()

@@ -1,6 +1,7 @@
 """Ends parts of a job, with their descendants and late forks, and spares what is kept."""
 
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from hangwatch.act import kill
 from hangwatch.act.chase import Chase
@@ -18,6 +19,11 @@ from hangwatch.observe.variables import current_variables, variables_at_exec
 _WAVES_BEFORE_CHASE = 3
 
 
+class _Facts(NamedTuple):
+    argv: tuple[str, ...]
+    variables: dict[str, str]
+
+
 class Ender:
     """One use ends one set of processes. `refresh` brings `lineage` up to date.
 
@@ -32,7 +38,7 @@ class Ender:
         exempt: Collection[tuple[int, int]] = (),
     ) -> None:
         self._lineage, self._keep, self._refresh, self._exempt = lineage, keep, refresh, exempt
-        self._facts: dict[tuple[int, int, str], tuple[str, dict[str, str]]] = {}
+        self._facts: dict[tuple[int, int, str], _Facts] = {}
         self._roots: Collection[int] | None = None
         self._test: str | None = None
         self._doomed: set[int] = set()
@@ -41,17 +47,20 @@ class Ender:
         self._waves = 0
         self._chase = Chase(lineage, refresh, self._is_suspect)
 
-    def _read(self, pid: int) -> tuple[str, dict[str, str]]:
+    def _read(self, pid: int) -> _Facts:
         stat = self._lineage.members[pid].stat
         if (key := (pid, stat.start, stat.name)) not in self._facts:
             variables = variables_at_exec(pid) | current_variables(pid)
-            self._facts[key] = " ".join(procfs.argv(pid)) or stat.name, variables
+            self._facts[key] = _Facts(procfs.argv(pid) or (stat.name,), variables)
         return self._facts[key]
 
     def kept(self) -> set[int]:
-        """With their descendants, unless it is the job's own command line that matches."""
+        """The pids to spare, with their descendants. A kept root does not spare the whole job."""
         members = self._lineage.members
-        matching = {pid for pid in members if is_kept(*self._read(pid), self._keep)}
+        facts = {pid: self._read(pid) for pid in members}
+        matching = {
+            pid for pid, f in facts.items() if is_kept(" ".join(f.argv), f.variables, self._keep)
+        }
         exempt = {pid for pid, m in members.items() if (pid, m.stat.start) in self._exempt}
         return matching | self._lineage.below((matching - {self._lineage.root.pid}) | exempt)
 
@@ -62,7 +71,9 @@ class Ender:
             p for p, m in members.items() if m.parent not in members and p != self._lineage.root.pid
         )
         return {
-            p for p in lost if self._read(p)[1].get(TEST_VARIABLE, "").rpartition(" (")[0] == test
+            p
+            for p in lost
+            if self._read(p).variables.get(TEST_VARIABLE, "").rpartition(" (")[0] == test
         }
 
     def end(
@@ -128,7 +139,7 @@ class Ender:
         spared.update(doomed & self.kept())
         return [
             Victim(
-                pid, member.stat.start, program_of(self._read(pid)[0]) is Program.RESOURCE_TRACKER
+                pid, member.stat.start, program_of(self._read(pid).argv) is Program.RESOURCE_TRACKER
             )
             for pid, member in members.items()
             if pid in doomed and pid not in spared

@@ -13,6 +13,7 @@ _DEFINITION = re.compile(rb"\s*(?:async )?def ")
 _ONLY_LOOKS = re.compile(rb"\b\w+\.(?:qsize|empty|is_set|wait)\(")
 _ALARM = re.compile(rb"alarm\(|setitimer\(|dump_traceback_later\(")
 _REACH = 200
+MAX_AWAITED_NAMES = 64
 
 
 class Awaited(NamedTuple):
@@ -41,7 +42,8 @@ def _enclosing(lines: Sequence[bytes], number: int) -> list[int]:
 
 def awaited_at(lines: Sequence[bytes], number: int) -> Awaited:
     around = [lines[index][:500] for index in _enclosing(lines, number)]
-    names = {name for line in around for name in (*_RECEIVER.findall(line), *_FLAG.findall(line))}
+    found = (name for line in around for name in (*_RECEIVER.findall(line), *_FLAG.findall(line)))
+    names = list(dict.fromkeys(found))[:MAX_AWAITED_NAMES]
     return Awaited(tuple(sorted(map(bytes.decode, names))), any(b"is_alive" in a for a in around))
 
 
@@ -55,7 +57,7 @@ def names_in_function(lines: Sequence[bytes], number: int, names: Set[str]) -> t
         if index >= number and line.strip() and _indent(line) <= _indent(lines[start]):
             break
         words.update(re.findall(rb"\w+", _ONLY_LOOKS.sub(b"", line)))
-    return tuple(sorted(name for name in names if name.encode() in words))
+    return tuple(sorted(filter(names.__contains__, map(bytes.decode, words))))
 
 
 def sets_alarm(lines: Sequence[bytes]) -> bool:

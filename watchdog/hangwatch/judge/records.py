@@ -145,12 +145,16 @@ class ProcessHistory:
         return self.sample.unseen == "private"
 
     @property
+    def argv(self) -> tuple[str, ...]:
+        return self.sample.argv or (self.sample.name,)
+
+    @property
     def command(self) -> str:
         return " ".join(self.sample.argv) or self.sample.name
 
     @property
     def program(self) -> Program | None:
-        return program_of(self.command, forked=self.sample.forked)
+        return program_of(self.argv, forked=self.sample.forked)
 
     @property
     def is_fork_server(self) -> bool:

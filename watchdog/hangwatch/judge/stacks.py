@@ -44,7 +44,7 @@ class PythonStack:
 
 
 def _is_user_code(frame: StackFrame, command: str) -> bool:
-    return not frame.native and is_user_file(frame.file, command)
+    return not frame.native and is_user_file(frame.file_end or frame.file, command)
 
 
 def _feeders(waiter: ThreadStack, stack: Stack, command: str) -> tuple[int, ...]:
@@ -69,7 +69,8 @@ def _feeders(waiter: ThreadStack, stack: Stack, command: str) -> tuple[int, ...]
 def _read_thread(thread: ThreadStack, stack: Stack, command: str) -> PythonStack:
     frames, numbers, digest = [], [], 0
     for raw in thread.frames:
-        user, roles = _is_user_code(raw, command), roles_of_call(raw.file, raw.function)
+        user = _is_user_code(raw, command)
+        roles = roles_of_call(raw.file_end or raw.file, raw.function)
         frames.append(
             Frame(
                 function=raw.function,

@@ -38,7 +38,10 @@ def all_libraries() -> tuple[Library, ...]:
     """By precedence. They are imported on first use, which a short command never reaches."""
     modules = pkgutil.iter_modules(libraries.__path__, f"{libraries.__name__}.")
     found = (getattr(importlib.import_module(module.name), "LIBRARY", None) for module in modules)
-    return tuple(sorted(filter(None, found), key=lambda library: library.precedence))
+    # pkgutil takes a folder that it cannot open for an empty one, which must not be cached.
+    if not (known := sorted(filter(None, found), key=lambda library: library.precedence)):
+        raise OSError(f"the rules in {libraries.__path__[0]} cannot be listed")
+    return tuple(known)
 
 
 @functools.cache
@@ -76,13 +79,17 @@ def is_installed(file: str) -> bool:
 
 
 @functools.lru_cache(_REMEMBERED)
+def _is_foreign(file: str) -> bool:
+    scripts = tuple(f"/bin/{script}" for library in all_libraries() for script in library.scripts)
+    return is_installed(file) or file.endswith(scripts)
+
+
 def is_user_file(file: str, command: str) -> bool:
     """Whether a Python file is the user's own, in a process with this command line."""
-    known = all_libraries()
-    if file == "<string>":
-        return not any(re.search(k.generated_entry, command) for k in known if k.generated_entry)
-    scripts = tuple(f"/bin/{script}" for library in known for script in library.scripts)
-    return not (is_installed(file) or file.endswith(scripts))
+    if file != "<string>":
+        return not _is_foreign(file)
+    entries = filter(None, (library.generated_entry for library in all_libraries()))
+    return not any(re.search(entry, command) for entry in entries)
 
 
 @functools.cache
@@ -142,16 +149,26 @@ def thread_traits(name: str) -> ThreadTrait:
     return next((r.traits for r in rules if re.fullmatch(r.name, name)), ThreadTrait.NONE)
 
 
+@functools.cache
+def _program_arguments() -> frozenset[str]:
+    return frozenset(r.argument for known in all_libraries() for r in known.programs if r.argument)
+
+
 @functools.lru_cache(_REMEMBERED)
-def _program_in(command: str) -> Program | None:
-    rules = (rule for library in all_libraries() for rule in library.programs)
-    found = {rule.program for rule in rules if re.search(rule.command, command)}
+def _program_in(command: str, arguments: frozenset[str]) -> Program | None:
+    found = {
+        rule.program
+        for library in all_libraries()
+        for rule in library.programs
+        if (re.search(rule.command, command) if rule.command else rule.argument in arguments)
+    }
     return next((program for program in Program if program in found), None)
 
 
-def program_of(command: str, *, forked: bool = False) -> Program | None:
+def program_of(argv: Sequence[str], *, forked: bool = False) -> Program | None:
     """What a process is, by its command line. One that has `forked` has only copied that."""
-    program = _program_in(command[:_MATCHED_CHARACTERS])
+    command = " ".join(argv)[:_MATCHED_CHARACTERS]
+    program = _program_in(command, _program_arguments().intersection(argv))
     if forked and program is Program.FORK_SERVER:
         return Program.SPAWNED_CHILD
     return None if forked and program in (Program.LAUNCHER, Program.PYTEST) else program

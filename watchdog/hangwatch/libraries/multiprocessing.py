@@ -40,7 +40,7 @@ LIBRARY = Library(
     programs=(
         ProgramRule(Program.RESOURCE_TRACKER, r"(?:resource|semaphore)_tracker import main|\.resource_tracker "),
         ProgramRule(Program.FORK_SERVER, r"\.forkserver import main"),
-        ProgramRule(Program.SPAWNED_CHILD, r" --multiprocessing-fork(?: |$)"),
+        ProgramRule(Program.SPAWNED_CHILD, argument="--multiprocessing-fork"),
         ProgramRule(Program.SPAWNED_POOL_WORKER, r"\.popen_loky_posix "),
     ),
 )  # fmt: skip

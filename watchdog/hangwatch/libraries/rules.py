@@ -160,10 +160,12 @@ INFRASTRUCTURE = frozenset({Program.RESOURCE_TRACKER, Program.FORK_SERVER})
 
 
 class ProgramRule(NamedTuple):
-    """`command` is a regular expression that is searched for in the command line."""
+    """`command` is a regular expression that is searched for in the command line, or else
+    `argument` is one whole argument."""
 
     program: Program
-    command: str
+    command: str | None = None
+    argument: str | None = None
 
 
 class RankVariables(NamedTuple):

@@ -101,7 +101,8 @@ class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
 
 class StackFrame(Observation, frozen=True, kw_only=True):
     """One call. `digest` changes with its locals, which are not kept, and `numbers` are the few
-    that may be a rank or a world size. `source` is missing for installed files.
+    that may be a rank or a world size. `source` is missing for installed files. If `file` is cut
+    short, `file_end` is the end of its path.
 
     The rest shows what other threads share with the first. That thread's frames have `receiver`,
     the address of the first local; `awaited_names`, which the line and the loops around it wait
@@ -112,6 +113,7 @@ class StackFrame(Observation, frozen=True, kw_only=True):
 
     function: str
     file: str
+    file_end: str | None = None
     line: int | None = None
     native: bool = False
     source: str | None = None

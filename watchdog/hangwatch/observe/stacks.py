@@ -50,7 +50,7 @@ def _receiver(frame: DumpedFrame) -> int:
 
 def _numbers(frame: DumpedFrame) -> tuple[tuple[str, int], ...]:
     """Locals that are named like a rank, and arguments that may number sibling processes."""
-    roles = roles_of_call(frame.filename, frame.name)
+    roles = roles_of_call(frame.filename[-MAX_NAME:], frame.name[-MAX_NAME:])
     keeps_arguments = CodeRole.NUMBERS_ITS_CHILDREN in roles or not is_installed(frame.filename)
     return tuple(
         (local.name, int(local.repr))
@@ -120,6 +120,7 @@ class _Reader:
         return StackFrame(
             function=function,
             file=file,
+            file_end=None if file == raw.filename else raw.filename[-MAX_NAME:],
             line=raw.line or None,
             source=self.source(raw),
             digest=zlib.crc32("".join(local.repr or "" for local in values).encode()),

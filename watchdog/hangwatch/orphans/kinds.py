@@ -38,7 +38,7 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
 
 def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool) -> Kind | None:
     """`runs_tests` is for a script that calls pytest.main(). A fork only copies its title."""
-    program = program_of(" ".join(argv), forked=forked)
+    program = program_of(argv, forked=forked)
     if program is Program.LAUNCHER:
         return "launcher"
     if not python:

@@ -154,7 +154,7 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
 
 
 def _is_spawned(process: ProcessHistory) -> bool:
-    return program_of(process.command) is Program.SPAWNED_CHILD
+    return program_of(process.argv) is Program.SPAWNED_CHILD
 
 
 def _is_idle(process: ProcessHistory) -> bool:

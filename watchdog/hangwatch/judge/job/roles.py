@@ -27,7 +27,7 @@ def _role(history: History, process: ProcessHistory, roles: dict[int, Role]) -> 
         return "forked-test" if process.test and _forks_its_tests(parent) else None
     if process.sample.forked and parent and parent.sample.python:
         return None
-    if role := _ROLES.get(program_of(process.command)):
+    if role := _ROLES.get(program_of(process.argv)):
         return role
     # A script that calls pytest.main() shows only by the variable that pytest sets.
     is_rooted = parent is not None or process.pid == history.root

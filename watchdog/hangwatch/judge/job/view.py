@@ -57,7 +57,7 @@ class JobView:
         return role or "helper"
 
     def is_known_launcher(self, process: ProcessHistory) -> bool:
-        return program_of(process.command) is Program.LAUNCHER
+        return program_of(process.argv) is Program.LAUNCHER
 
     def rank(self, process: ProcessHistory) -> int | None:
         return self.claims[process.pid].rank if process.pid in self.claims else None
