@@ -51,7 +51,7 @@ class Entry(NamedTuple):
     written_at: float
 
     def may_be_about(self, start: int) -> bool:
-        """One that began after the incident has only been given the same pid."""
+        """Whether a process with this start time is older than the incident. Pids are reused."""
         created = datetime.fromisoformat(self.created_at.replace("Z", "+00:00")).timestamp()
         return time.time() - procfs.age_seconds(start) <= created + 1
 

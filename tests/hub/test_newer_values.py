@@ -3,20 +3,16 @@
 import json
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 import zmq
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.bus.subscriber import Subscriber
 from hangwatch.cluster.verdict import JoinedVerdict
-from hangwatch.cluster.wire import Deadline, Finding, FleetIncident, Ruling
+from hangwatch.cluster.wire import Deadline, Finding, Ruling
 from hangwatch.config.settings import Settings
 from hangwatch.incident import store
-from hangwatch.incident.model import Action, Process, Span
 from hangwatch.judge.waits.model import Wait
 from hangwatch.libraries.rules import Kind
 from hangwatch.watch.reporter import Reporter
@@ -24,66 +20,12 @@ from hangwatch_agent.archive import Archive
 from hangwatch_agent.hub.storing import IncidentStore
 from hangwatch_agent.metrics import MAX_NEWER_CAUSES, Metrics
 from hangwatch_agent.reporter import AgentReporter
-from tests.bus.helpers import incident
+from tests.cluster.samples import JOINED, NEWER, as_it_is, from_elsewhere
 from tests.hub.cluster import RunningHub, free_port, scrape
 from tests.hub.parts import FakeFleet, blocked, waits
 from tests.support import PATIENCE, wait_for
 
 ANY_PORT = "tcp://127.0.0.1:*"
-NEWER = {
-    "kind": "new-kind",
-    "cause": "new-cause",
-    "status": "new-status",
-    "confidence": "new-confidence",
-    "processes": (Process(pid=7, ppid=1, role="rank"), Process(pid=8, ppid=1, role="new-role")),
-    "actions": (Action(pid=8, signal=None, outcome="new-outcome"),),
-}
-JOINED = {"fleet": Span(nodes=2, ranks=2)}
-
-
-def from_elsewhere(name="newer", **fields):
-    return FleetIncident(**asdict(incident(name)) | fields)
-
-
-def as_it_is(message):
-    """As a release would send it that uses no stand-ins."""
-    return msgspec.msgpack.encode(message)
-
-
-@pytest.mark.parametrize("encode", [as_it_is, protocol.encode])
-@pytest.mark.parametrize("field", NEWER)
-def test_a_delivery_and_a_notice_arrive_with_the_value(field, encode):
-    sent = from_elsewhere(**{field: NEWER[field]}, **JOINED, notes=("its own note",))
-    delivery = protocol.Delivery(incident=sent)
-    notice = protocol.Notice(finding=Finding(token="t", incident=sent))
-    assert protocol.from_node([encode(delivery)]) == delivery
-    assert protocol.from_hub([encode(notice)]) == notice
-
-
-@pytest.mark.parametrize(
-    "damage", [{"id": "../outside"}, {"revision": "2"}, {"cause": 5}, {"cause": "long" * 100}]
-)
-def test_a_newer_value_excuses_no_other_fault(damage):
-    fields = asdict(from_elsewhere(**NEWER))
-    assert protocol.from_node([as_it_is({"type": "delivery.1", "incident": fields})])
-    damaged = {"type": "delivery.1", "incident": fields | damage}
-    assert protocol.from_node([as_it_is(damaged)]) is None
-
-
-def test_exact_values_reach_no_field_but_those_with_stand_ins():
-    sent = from_elsewhere()
-    exact = {"id": "../outside", "processes.9.role": "new-role", "cause": "new-cause"}
-    received = protocol.from_node([as_it_is(protocol.Delivery(incident=sent, exact=exact))])
-    assert received.incident == replace(sent, cause="new-cause")
-
-
-@settings(derandomize=True, deadline=None, max_examples=500, database=None)
-@given(st.data())
-def test_a_damaged_message_with_newer_values_is_read_or_dropped(data):
-    sent = bytearray(as_it_is(protocol.Delivery(incident=from_elsewhere(**NEWER))))
-    for _ in range(2):
-        sent[data.draw(st.integers(0, len(sent) - 1))] = data.draw(st.integers(0x80, 0xDF))
-    assert isinstance(protocol.from_node([bytes(sent)]), protocol.Delivery | None)
 
 
 def test_a_hub_stores_and_republishes_them_from_a_socket_or_an_outbox(sandbox, new_socket, cleanup):

@@ -9,7 +9,6 @@ from itertools import islice
 from msgspec.structs import replace
 
 from hangwatch.cluster.wire import Evidence, Finding, FleetIncident, Opened, Sketch
-from hangwatch.durations import format_duration
 from hangwatch.explain import joined
 from hangwatch.explain.advice import ADVICE
 from hangwatch.explain.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
@@ -100,12 +99,8 @@ class _Descriptions:
         first = [key for key in culprits if key in self.sketched][:MAX_CULPRITS_LISTED]
         others = [keys[0] for keys in self._alike[:MAX_STACKS_LISTED]]
         chosen = list(dict.fromkeys(first + others))
-        self.notes.insert(
-            0,
-            f"cut: {len(chosen)} of {len(self.sketched)} processes are listed, "
-            f"for {len(others)} of {len(self._alike)} different stacks; "
-            "stack_groups says which ranks share each",
-        )
+        note = joined.processes_cut(len(chosen), len(self.sketched), len(others), len(self._alike))
+        self.notes.insert(0, note)
         return chosen
 
     def processes(self, chosen: list[Key]) -> dict[Key, Process]:
@@ -114,9 +109,7 @@ class _Descriptions:
             found[key] = self.sketched[key].process(_FEW_FRAMES if frames > self._budget else None)
             frames += sum(len(thread.frames) for thread in found[key].threads)
         if frames > self._budget:
-            self.notes.insert(
-                0, f"cut: beyond {self._budget} frames, threads have their {_FEW_FRAMES} innermost"
-            )
+            self.notes.insert(0, joined.frames_cut(self._budget, _FEW_FRAMES))
         return found
 
     def stack_groups(self, listed: dict[Key, Process]) -> Iterator[StackGroup]:
@@ -178,13 +171,9 @@ def make_finding(verdict: GroupVerdict, opened: Opened, quiet: float) -> Finding
     blamed = {(c.host or "", c.pid): c for c in islice(_culprits(verdict), MAX_CULPRITS)}
     listed = described.processes(described.choose(list(blamed))) | unseen
     if len(culprits) > MAX_CULPRITS:
-        ranks = name_ranks(each.rank for each in culprits)
-        described.notes.insert(
-            0, f"cut: {MAX_CULPRITS} of the culprits are listed; they are {ranks}"
-        )
+        described.notes.insert(0, joined.culprits_cut(MAX_CULPRITS, (c.rank for c in culprits)))
     gaps = gaps_in(verdict.silent, verdict.unread, verdict.missing)
     said = joined.clauses(graph, quiet, verdict.deadline.text if verdict.deadline else None, gaps)
-    extent = f"{len(graph.reported)} ranks on {len(members)} nodes"
     # The incident takes its host, test and job from a culprit's node where it can.
     by_interest = [*(verdict.members[each.rank] for each in culprits), *members]
     home = next((member for member in by_interest if member.evidence), members[0])
@@ -199,7 +188,7 @@ def make_finding(verdict: GroupVerdict, opened: Opened, quiet: float) -> Finding
         culprits=tuple(_with_frame(culprit, listed.get(key)) for key, culprit in blamed.items()),
         confidence=verdict.confidence,
         quiet_seconds=round(quiet, 1),
-        evidence=(f"no work was seen in {extent} for {format_duration(quiet)}", *said)[quiet < 1 :],
+        evidence=(joined.no_work(len(graph.reported), len(members), quiet), *said)[quiet < 1 :],
         advice=ADVICE.get(verdict.cause),
         job=home.evidence.job if home.evidence else None,
         waits=tuple(islice(_edges(verdict, listed), MAX_EDGES)),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hangwatch.bus.hub_protocol import Report
 from hangwatch.cluster.wire import Finding, Opened, Ruling
+from hangwatch.explain.joined import RESTARTED
 from hangwatch.incident import store
 from hangwatch_agent.hub.findings import gaps_in, make_finding
 from hangwatch_agent.hub.joining import RankGroup, find_groups
@@ -153,7 +154,7 @@ class GroupJudge:
         # A declared deadline holds however busy the ranks are, so it needs nobody's stacks.
         gaps = gaps_in(silent, [] if has_deadline else unread, group.missing())
         if group.has_rival:
-            gaps.append("some of its ranks have been started again")
+            gaps.append(RESTARTED)
         return "; ".join(gaps) or None
 
     def _identity(self, group: RankGroup, stall: _Stall) -> Opened:

@@ -57,7 +57,7 @@ class Member:
         return not (self.part.has_exited or self.is_silent(now))
 
     def quiet(self, now: float) -> float:
-        """A live part is only as quiet as it has been seen to be."""
+        """Seconds without work. Time since the last report counts only if it is not live."""
         return self.part.quiet + (0.0 if self.is_live(now) else now - self.observed_at)
 
     def left_at(self, now: float) -> float:

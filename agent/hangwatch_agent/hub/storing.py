@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from hangwatch.bus.hub_protocol import MALFORMED, Delivery, Receipt
 from hangwatch.bus.journal import read_stored
 from hangwatch.cluster.wire import FleetIncident
+from hangwatch.explain import joined
 from hangwatch.incident import store
 from hangwatch.incident.model import Incident, NodeOutcome, Status
 from hangwatch.incident.reading import decode_keeping_unknown
-from hangwatch.text import some
 
 # Every node of a group delivers its copy at about the same time, and one write serves many.
 REWRITE_SECONDS_PER_NODE = 0.002
@@ -77,8 +77,7 @@ class _Draft:
             incident,
             revision=self.written + 1,
             status=_overall(statuses),
-            decision=some((f"on {some(on, 3)}, {what}" for what, on in hosts.items()), 4, "; ")
-            or None,
+            decision=joined.decisions(hosts) or None,
             # An action's pid means nothing without its host.
             actions=(),
             fleet=replace(incident.fleet, outcomes=outcomes),

@@ -1,8 +1,9 @@
 """The stall of a rank group on several nodes, in words."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from hangwatch.durations import format_duration
 from hangwatch.explain import phrases
 from hangwatch.explain.clues import clue_texts
 from hangwatch.explain.phrases import MAX_CLAUSES, Predicate
@@ -12,6 +13,8 @@ from hangwatch.judge.waits.joined_graph import JoinedGraph, ReportedRank, rank_o
 from hangwatch.text import name_ranks, shorten, some
 
 _HOSTS_NAMED = 3
+_DECISIONS_NAMED = 4
+RESTARTED = "some of its ranks have been started again"
 
 # A host's name, and its ranks.
 HostRanks = tuple[str, Iterable[int]]
@@ -88,3 +91,29 @@ def clauses(graph: JoinedGraph, quiet: float, deadline: str | None, gaps: list[s
         *gaps,
         *(shorten(text, 1000) for text in clue_texts(graph.ranks)),
     ] or ["no rank has worked"]
+
+
+def no_work(ranks: int, nodes: int, quiet: float) -> str:
+    return f"no work was seen in {ranks} ranks on {nodes} nodes for {format_duration(quiet)}"
+
+
+def decisions(hosts: Mapping[str, Iterable[str]]) -> str:
+    """What the nodes decided. `hosts` has the nodes for each decision."""
+    each = (f"on {some(nodes, _HOSTS_NAMED)}, {decision}" for decision, nodes in hosts.items())
+    return some(each, _DECISIONS_NAMED, "; ")
+
+
+def processes_cut(listed: int, processes: int, stacks_listed: int, stacks: int) -> str:
+    return (
+        f"cut: {listed} of {processes} processes are listed, "
+        f"for {stacks_listed} of {stacks} different stacks; "
+        "stack_groups says which ranks share each"
+    )
+
+
+def frames_cut(budget: int, innermost: int) -> str:
+    return f"cut: beyond {budget} frames, threads have their {innermost} innermost"
+
+
+def culprits_cut(listed: int, ranks: Iterable[int]) -> str:
+    return f"cut: {listed} of the culprits are listed; they are {name_ranks(ranks)}"

@@ -38,7 +38,7 @@ _ROLES: dict[OrphanCode, Role] = {
 
 
 def orphan_text(reason: OrphanReason | Decision) -> str:
-    """A decision is the reason of a process that goes only because its whole job does."""
+    """Why a process is ended. One that is no orphan has the decision to end its whole job."""
     if isinstance(reason, Decision):
         return decisions.reason_text(reason)
     return _REASONS[reason.code].format(reason.subject)

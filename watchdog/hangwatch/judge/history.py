@@ -11,7 +11,7 @@ from hangwatch.judge.records import (
     MAX_REMEMBERED_PLACES,
     NEVER,
     ProcessHistory,
-    Sighting,
+    Stay,
     ThreadHistory,
     alike_key,
     is_housekeeping,
@@ -186,10 +186,10 @@ class History(ProcessTree[ProcessHistory]):
                 thread.last[Activity.MOVED_ON] = thread.woke_at
             thread.places.add(hash(outer))
         if not (is_continuous and thread.line and thread.line.place == line):
-            thread.line = Sighting(line, self.now)
+            thread.line = Stay(line, self.now)
             thread.native = thread.native_match = None
         if not (is_continuous and thread.loop and thread.loop.place == loop):
-            thread.loop = Sighting(loop, self.now)
+            thread.loop = Stay(loop, self.now)
             thread.traces = []
 
     def _add_native(self, process: ProcessHistory, stack: Stack) -> None:

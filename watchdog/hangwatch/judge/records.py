@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.stacks import Number, PythonStack
-from hangwatch.libraries.matching import Match, program_of, thread_traits
+from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program, ThreadTrait
 from hangwatch.observe.inside_model import PytestState
@@ -26,7 +26,7 @@ Times = dict[Activity, float]
 
 
 @dataclass
-class Sighting:
+class Stay:
     """A thread seen at one `place` ever since `since`."""
 
     place: object
@@ -51,13 +51,13 @@ class ThreadHistory:
     woke_at: float = NEVER
     awake_after: float = NEVER
     stack: PythonStack | None = None
-    python_match: Match | None = None
+    python_match: WaitMatch | None = None
     housekeeping: bool = False
-    line: Sighting | None = None
-    loop: Sighting | None = None
+    line: Stay | None = None
+    loop: Stay | None = None
     places: set[int] = field(default_factory=set)
     native: PythonStack | None = None
-    native_match: Match | None = None
+    native_match: WaitMatch | None = None
     traces: list[Trace] = field(default_factory=list)
     deeds: set[int] = field(default_factory=set)
     visited: set[int] = field(default_factory=set)

@@ -17,10 +17,15 @@ from hangwatch.libraries.rules import (
 
 RANK_VARIABLE = "RANK"
 LOCAL_RANK_VARIABLE = "LOCAL_RANK"
+WORLD_SIZE_VARIABLE = "WORLD_SIZE"
+HOST_VARIABLE = "MASTER_ADDR"
 PORT_VARIABLE = "MASTER_PORT"
+NODE_COUNT_VARIABLE = "SLURM_NNODES"
+SLURM_JOB_VARIABLE = "SLURM_JOB_ID"
+SLURM_STEP_VARIABLE = "SLURM_STEP_ID"
 # torchrun gives each rank an error file, RUN/attempt_N/RANK/error.json.
 ERROR_FILE_VARIABLE = "TORCHELASTIC_ERROR_FILE"
-_RUN_ID_VARIABLE = "TORCHELASTIC_RUN_ID"
+RUN_ID_VARIABLE = "TORCHELASTIC_RUN_ID"
 # What may stand before a program's name: an interpreter with its flags, and a folder.
 COMMAND_START = r"^(?:\S*python[\d.]* (?:-[a-zA-Z] )*)?(?:\S*/)?"
 
@@ -39,17 +44,17 @@ LIBRARY = Library(
         ProgramRule(Program.LAUNCHER, r"^\S+ (?:-[a-zA-Z] )*-m (?:torch\.distributed\.(?:run|launch)|deepspeed\.launcher\.\w+|accelerate\.commands\.launch)(?: |$)"),
     ),
     ranks=(
-        RankVariables(RANK_VARIABLE, "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-        RankVariables(LOCAL_RANK_VARIABLE, "WORLD_SIZE", "LOCAL_WORLD_SIZE", fallback=True),
+        RankVariables(RANK_VARIABLE, WORLD_SIZE_VARIABLE, "LOCAL_WORLD_SIZE"),
+        RankVariables(LOCAL_RANK_VARIABLE, WORLD_SIZE_VARIABLE, "LOCAL_WORLD_SIZE", fallback=True),
         RankVariables("SLURM_PROCID", "SLURM_NTASKS", fallback=True, needs_group=True),
     ),
-    variables=("MASTER_ADDR", PORT_VARIABLE, _RUN_ID_VARIABLE, "SLURM_NNODES"),
+    variables=(HOST_VARIABLE, PORT_VARIABLE, RUN_ID_VARIABLE, NODE_COUNT_VARIABLE),
 )  # fmt: skip
 
 
 def torchrun_token(variables: Mapping[str, str]) -> str | None:
     """Equal for the ranks of one torchrun. Its run id alone is often just "none"."""
-    if not {_RUN_ID_VARIABLE, ERROR_FILE_VARIABLE, RANK_VARIABLE} <= variables.keys():
+    if not {RUN_ID_VARIABLE, ERROR_FILE_VARIABLE, RANK_VARIABLE} <= variables.keys():
         return None
     folder = variables[ERROR_FILE_VARIABLE].rsplit("/", 3)[0]
-    return folder or f"{variables[_RUN_ID_VARIABLE]}:{variables.get(PORT_VARIABLE)}"
+    return folder or f"{variables[RUN_ID_VARIABLE]}:{variables.get(PORT_VARIABLE)}"

@@ -26,7 +26,7 @@ _STANDARD_LIBRARY = r"/lib(?:64)?/python\d[\d.]*t?/(?!site-packages|dist-package
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/|^<frozen |^<shim>")
 
 
-class Match(NamedTuple):
+class WaitMatch(NamedTuple):
     """`call` is the rule's `what`, filled in from the frame."""
 
     rule: WaitRule
@@ -107,18 +107,18 @@ def _match(rule: WaitRule, frame: Frame, callee: str) -> re.Match[str] | None:
     return re.fullmatch(rule.function, bare_name(frame.function))
 
 
-def _first_match(rules: Iterable[WaitRule], frames: Sequence[Frame]) -> Match | None:
+def _first_match(rules: Iterable[WaitRule], frames: Sequence[Frame]) -> WaitMatch | None:
     callees = ["", *(frame.function for frame in frames)]
     # Outermost first: all_gather_object says more than the all_gather inside it.
     calls = list(zip(frames, callees, strict=False))[::-1]
     for rule in rules:
         for frame, callee in calls:
             if found := _match(rule, frame, callee):
-                return Match(rule, rule.what.format(found[0], *found.groups()))
+                return WaitMatch(rule, rule.what.format(found[0], *found.groups()))
     return None
 
 
-def match_python(frames: Sequence[Frame]) -> Match | None:
+def match_python(frames: Sequence[Frame]) -> WaitMatch | None:
     """Only the innermost library calls count: a wait further out has called back into work."""
     innermost = []
     for frame in (frame for frame in frames if not frame.native):
@@ -128,7 +128,7 @@ def match_python(frames: Sequence[Frame]) -> Match | None:
     return _first_match(python_rules(), innermost)
 
 
-def match_native(frames: Sequence[Frame]) -> Match | None:
+def match_native(frames: Sequence[Frame]) -> WaitMatch | None:
     return _first_match(native_rules(), [frame for frame in frames if frame.native])
 
 

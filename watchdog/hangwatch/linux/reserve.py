@@ -25,7 +25,7 @@ class Reserve:
         return self._turn.locked()
 
     def fill(self) -> None:
-        """As far as the limit allows."""
+        """Take the missing places with idle threads, as far as the process limit allows."""
         self._is_wanted = True
         with contextlib.suppress(RuntimeError):
             while len(self._holders) < _PLACES:

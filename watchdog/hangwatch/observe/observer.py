@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from hangwatch.errors import HangwatchError
-from hangwatch.libraries.launchers import RANK_VARIABLE
+from hangwatch.libraries.launchers import PORT_VARIABLE, RANK_VARIABLE, WORLD_SIZE_VARIABLE
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.libraries.torch import RECORDER_VARIABLE
 from hangwatch.linux import gpu, procfs, sockets
@@ -227,8 +227,8 @@ class Observer:
 
 
 def _rendezvous(uid: int, variables: dict[str, str]) -> tuple[int, str, str | None] | None:
-    port = variables.get("MASTER_PORT")
-    return (uid, port, variables.get("WORLD_SIZE")) if port else None
+    port = variables.get(PORT_VARIABLE)
+    return (uid, port, variables.get(WORLD_SIZE_VARIABLE)) if port else None
 
 
 def _read_recorder(sample: ProcessSample) -> Recorder | None:

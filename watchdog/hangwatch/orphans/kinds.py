@@ -11,12 +11,12 @@ from hangwatch.config.settings import OPTIONS
 from hangwatch.libraries.launchers import PORT_VARIABLE
 from hangwatch.libraries.matching import program_of, rank_variables
 from hangwatch.libraries.rules import Program, RankVariables
-from hangwatch.orphans.model import Kind, Resident
+from hangwatch.orphans.model import ProcessKind, Resident
 
 INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
 _OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
 _FLAGS_WITH_VALUES = frozenset(map(flag_name, OPTIONS))
-_KINDS: dict[Program, Kind] = {
+_KINDS: dict[Program, ProcessKind] = {
     Program.XDIST_WORKER: "worker",
     Program.RESOURCE_TRACKER: "infrastructure",
     Program.FORK_SERVER: "infrastructure",
@@ -36,7 +36,9 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
     return None
 
 
-def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool) -> Kind | None:
+def kind_of(
+    argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool
+) -> ProcessKind | None:
     """`runs_tests` is for a script that calls pytest.main(). A fork only copies its title."""
     program = program_of(argv, forked=forked)
     if program is Program.LAUNCHER:
@@ -49,12 +51,12 @@ def kind_of(argv: Sequence[str], *, python: bool, forked: bool, runs_tests: bool
 
 
 def is_retitled(process: Resident) -> bool:
-    """Of a Python process: inference servers' workers, for one, replace their command line."""
+    """Whether a Python process has replaced its command line, as inference servers' workers do."""
     return bool(process.argv) and not INTERPRETER.search(process.argv[0][:_MATCHED_CHARACTERS])
 
 
 def is_copy(process: Resident, of: Resident | None) -> bool:
-    """A fork has the randomised stack address of the process that it was copied from."""
+    """Whether it is a fork of `of`. A fork keeps its parent's randomised stack address."""
     return bool(of and process.forked and process.stack_start == of.stack_start)
 
 
@@ -76,12 +78,12 @@ def attached_pid(process: Resident) -> int | None:
 
 @functools.cache
 def _rank_names() -> tuple[RankVariables, ...]:
-    """Without those that processes other than ranks have too."""
+    """The rank variables that only ranks and their children have."""
     return tuple(names for names in rank_variables() if not names.needs_group)
 
 
 def rank_marks(variables: Mapping[str, str]) -> tuple[str | None, ...] | None:
-    """Equal for a rank and for the children that only inherit its variables."""
+    """Its rank variables, which are equal for a rank and the children that inherit them."""
     numbers = [variables.get(names.rank) for names in _rank_names()]
     return (*numbers, variables.get(PORT_VARIABLE)) if any(numbers) else None
 

@@ -15,7 +15,7 @@ from hangwatch.observe.tree import ProcessTree
 from hangwatch.orphans.reasons import OrphanReason
 
 # The agent stores these, so they keep their released spelling.
-Kind = Literal["pytest", "worker", "launcher", "spawned", "infrastructure", "hangwatch"]
+ProcessKind = Literal["pytest", "worker", "launcher", "spawned", "infrastructure", "hangwatch"]
 JobKind = Literal["pytest", "launcher", "ranks"]
 
 
@@ -48,7 +48,7 @@ class Resident(Observation, frozen=True, kw_only=True):
     python: bool = False
     torch: bool = False
     communicates: bool = False
-    kind: Kind | None = None
+    kind: ProcessKind | None = None
     variables: dict[str, str] = msgspec.field(default_factory=dict)
 
     @property

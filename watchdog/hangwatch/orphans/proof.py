@@ -136,7 +136,10 @@ def _has_owner_in_its_job(machine: Machine, process: Resident) -> bool:
 
 
 def _by_ended_job(machine: Machine, process: Resident, job: JobRecord | None) -> OrphanCode | None:
-    """A watcher has seen what each process is. For a `job` of the roster, that is inferred."""
+    """Why a process of a job that has ended is an orphan, if it is.
+
+    With no `job`, a watcher has seen its role. Otherwise that is inferred from its variables.
+    """
     if _has_owner_in_its_job(machine, process):
         return None
     if job is None:
@@ -161,7 +164,7 @@ def _own_reason(machine: Machine, process: Resident, ties: Ties | None) -> Orpha
 
 
 def _inherited_reason(machine: Machine, process: Resident, top: Resident) -> OrphanReason:
-    """Only a watcher knows that a process was started by its parent, and not adopted."""
+    """The reason for a process below an orphan. Only a watcher can say who started it."""
     if process.pid in machine.watched:
         return OrphanReason(OrphanCode.STARTED_BY, process.ppid)
     return OrphanReason(OrphanCode.DESCENDANT, top.pid)

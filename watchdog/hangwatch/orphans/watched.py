@@ -8,7 +8,7 @@ from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.libraries.launchers import RANK_VARIABLE
 from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program
-from hangwatch.orphans.model import Kind, Machine, Orphan, Resident, Roster, Watched
+from hangwatch.orphans.model import Machine, Orphan, ProcessKind, Resident, Roster, Watched
 from hangwatch.orphans.proof import prove
 
 _POOLED = (Program.SPAWNED_CHILD, Program.SPAWNED_POOL_WORKER, *INFRASTRUCTURE)
@@ -35,7 +35,7 @@ def _watched(view: JobView, process: ProcessHistory) -> Watched:
     )
 
 
-def _kind(view: JobView, process: ProcessHistory) -> Kind | None:
+def _kind(view: JobView, process: ProcessHistory) -> ProcessKind | None:
     if view.role(process) == "controller":
         return "pytest"
     return "launcher" if view.is_known_launcher(process) else None

@@ -11,6 +11,7 @@ from hangwatch.incident.sealing import OUTPUT_GAP
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Verdict
+from hangwatch.libraries.pytest import WORKER_VARIABLE
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.observer import Observer
@@ -61,7 +62,7 @@ def _workers(view: JobView, observer: Observer) -> tuple[Worker, ...]:
         is_worker = view.pytest_roles[runner.pid] == "worker"
         found.append(
             Worker(
-                name=runner.sample.variables.get("PYTEST_XDIST_WORKER", "worker")
+                name=runner.sample.variables.get(WORKER_VARIABLE, "worker")
                 if is_worker
                 else "main",
                 pid=runner.pid,

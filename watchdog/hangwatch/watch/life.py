@@ -164,10 +164,10 @@ class Effect(enum.Enum):
     CONCLUDE = enum.auto()
 
 
-Step = tuple[Life, list[Effect]]
+Transition = tuple[Life, list[Effect]]
 
 
-def advance(life: Life, event: Event, now: float) -> Step:
+def advance(life: Life, event: Event, now: float) -> Transition:
     """`now` is on the job's clock."""
     match event:
         case Stalled():
@@ -198,7 +198,7 @@ def _closed(life: Life) -> Life:
     return replace(life, is_open=False, is_admitted=False, stages=(), test=None)
 
 
-def _stalled(life: Life, stalled: Stalled) -> Step:
+def _stalled(life: Life, stalled: Stalled) -> Transition:
     decision = stalled.decision
     if stalled.match in (Match.SAME, Match.CONFIRMED) and life.acted_at is not None:
         return life, []
@@ -213,7 +213,7 @@ def _stalled(life: Life, stalled: Stalled) -> Step:
     return _decide(life, stalled, decision)
 
 
-def _decide(life: Life, stalled: Stalled, decision: Decision) -> Step:
+def _decide(life: Life, stalled: Stalled, decision: Decision) -> Transition:
     """`decision` has passed the fuse and the dry run."""
     match = stalled.match
     if not decision.end and match in (Match.SAME, Match.CONFIRMED, Match.AFTERMATH):
@@ -231,7 +231,7 @@ def _decide(life: Life, stalled: Stalled, decision: Decision) -> Step:
     return life, [*effects, Effect.TELL_PYTEST, Effect.END]
 
 
-def _acted(life: Life, acted: Acted, now: float) -> Step:
+def _acted(life: Life, acted: Acted, now: float) -> Transition:
     if life.test:
         life = _stop_sparing(life, life.test, has_moved=False)
     stage, stages = life.stages[0], life.stages[1:]
@@ -244,7 +244,7 @@ def _acted(life: Life, acted: Acted, now: float) -> Step:
     return replace(life, test=test), []
 
 
-def _conclude(life: Life) -> Step:
+def _conclude(life: Life) -> Transition:
     life, outcomes = _closed(life), {action.outcome for action in life.actions}
     if not outcomes or outcomes & {"exited", "interrupted"}:
         life = replace(life, status="ended")
@@ -255,7 +255,7 @@ def _conclude(life: Life) -> Step:
     return life, [Effect.RECORD, Effect.CONCLUDE]
 
 
-def _follow_test(life: Life, test: SparedTest, seen: Sampled, now: float) -> Step:
+def _follow_test(life: Life, test: SparedTest, seen: Sampled, now: float) -> Transition:
     if seen.test is None or seen.test.attempt != test.position.attempt:
         return _conclude(_stop_sparing(life, test, has_moved=True))
     assert life.acted_at is not None
@@ -293,7 +293,7 @@ def _has_moved(seen: Sampled) -> bool:
     return (has_worked or seen.was_overdue) and not seen.is_overdue
 
 
-def _follow_unit(life: Life, seen: Sampled, now: float) -> Step:
+def _follow_unit(life: Life, seen: Sampled, now: float) -> Transition:
     is_clear, is_gone = _has_moved(seen), seen.progress_at is None
     if ranks := seen.ranks:
         is_clear = is_clear and ranks.can_recover

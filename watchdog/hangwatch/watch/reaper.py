@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 
 
 def _lineage(processes: Sequence[Resident], table: ProcessTable) -> Lineage | None:
-    """Of those that are still the processes that were judged, oldest first."""
+    """A lineage of `processes`, given oldest first, without those that have exited since."""
     stats = [s for p in processes if (s := procfs.stat(p.pid)) and s.start == p.start]
     if not (stats := [stat for stat in stats if not stat.exited]):
         return None

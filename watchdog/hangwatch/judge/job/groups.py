@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hangwatch.judge.history import History
 from hangwatch.judge.job.ranks import Claim, Source
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.libraries.launchers import RANK_VARIABLE
+from hangwatch.libraries.launchers import NODE_COUNT_VARIABLE, RANK_VARIABLE
 from hangwatch.libraries.matching import program_of
 from hangwatch.libraries.rules import Kind, Program
 
@@ -14,7 +14,7 @@ from hangwatch.libraries.rules import Kind, Program
 _SAME_ROUND_SECONDS = 30.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Group:
     """`ranks` includes dead ones. `unnumbered` are siblings that may be the `missing` ranks."""
 
@@ -47,7 +47,7 @@ class Group:
         local_sizes = {claim.local_size for claim in self.claims.values()} - {None}
         if local_sizes:
             return local_sizes != {self.world_size}
-        nodes = {rank.sample.variables.get("SLURM_NNODES", "1") for rank in self.ranks}
+        nodes = {rank.sample.variables.get(NODE_COUNT_VARIABLE, "1") for rank in self.ranks}
         return nodes != {"1"} or any(claim.machine for claim in self.claims.values())
 
     def by_number(self, number: int | None) -> ProcessHistory | None:
@@ -143,13 +143,14 @@ def _build(history: History, ranks: list[ProcessHistory], claims: dict[int, Clai
     absent = [number for number in range(size) if number not in taken]
     if len(absent) == 1 and len(last := blank or siblings) == 1:
         known = claims.get(last[0].pid, Claim(None, None, world_size=group.world_size))
-        group.claims[last[0].pid] = replace(known, rank=absent[0], source=Source("elimination"))
-        group.ranks += [] if blank else last
-        group.ranks.sort(key=lambda rank: group.claims[rank.pid].rank or 0)
-    elif len(absent) > len(blank) or group.world_size is None:
-        group.unnumbered = siblings
+        deduced = replace(known, rank=absent[0], source=Source("elimination"))
+        numbered = group.claims | {last[0].pid: deduced}
+        everyone = members if blank else members + last
+        in_order = sorted(everyone, key=lambda rank: numbered[rank.pid].rank or 0)
+        return replace(group, ranks=in_order, claims=numbered)
+    if len(absent) > len(blank) or group.world_size is None:
         is_short = group.world_size and len(absent) > len(blank) + len(siblings)
-        group.missing = absent if is_short else []
+        return replace(group, missing=absent if is_short else [], unnumbered=siblings)
     return group
 
 

@@ -10,7 +10,12 @@ from typing import Literal, NamedTuple
 from hangwatch.judge.history import History
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.stacks import Number
-from hangwatch.libraries.launchers import LOCAL_RANK_VARIABLE
+from hangwatch.libraries.launchers import (
+    HOST_VARIABLE,
+    LOCAL_RANK_VARIABLE,
+    PORT_VARIABLE,
+    WORLD_SIZE_VARIABLE,
+)
 from hangwatch.libraries.matching import rank_variables
 from hangwatch.libraries.rules import COMMUNICATION, Kind, Program
 from hangwatch.libraries.torch import JOINING_CALL
@@ -105,9 +110,9 @@ def _claim(process: ProcessHistory, among_ranks: bool) -> Claim | None:
     base = Claim(
         None,
         None,
-        world_size=_integer(variables.get("WORLD_SIZE")),
-        host=variables.get("MASTER_ADDR"),
-        port=variables.get("MASTER_PORT"),
+        world_size=_integer(variables.get(WORLD_SIZE_VARIABLE)),
+        host=variables.get(HOST_VARIABLE),
+        port=variables.get(PORT_VARIABLE),
         local_rank=variables.get(LOCAL_RANK_VARIABLE),
     )
     found = _from_variables(process, base)

@@ -1,6 +1,6 @@
 """The smallest things that can be stuck by themselves."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hangwatch.judge.job.groups import Group
@@ -8,7 +8,7 @@ from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 
 
-@dataclass
+@dataclass(frozen=True)
 class Unit:
     """`roots` are where its work starts, and `members` include the dead. `key` never changes."""
 
@@ -62,6 +62,11 @@ def _group_unit(view: JobView, group: Group, claimed: set[int]) -> Unit:
     return Unit("group", key, inside, list(members.values()))
 
 
+def _groups_in(view: JobView, unit: Unit) -> list[Group]:
+    pids = {member.pid for member in unit.live}
+    return [group for group in view.groups if any(rank.pid in pids for rank in group.live)]
+
+
 def find_units(view: JobView) -> list[Unit]:
     history = view.history
     units: list[Unit] = []
@@ -82,7 +87,4 @@ def find_units(view: JobView) -> list[Unit]:
     if not units and root and root.alive:
         inside = [process for process in history.processes.values() if not process.sample.outside]
         units.append(Unit("job", ("job",), [root], inside))
-    for unit in units:
-        pids = {member.pid for member in unit.live}
-        unit.groups = [g for g in view.groups if any(rank.pid in pids for rank in g.live)]
-    return units
+    return [replace(unit, groups=_groups_in(view, unit)) for unit in units]

@@ -11,7 +11,7 @@ from hangwatch.judge.waits.communication import communication_wait
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.polling import polled_wait
 from hangwatch.judge.waits.timeouts import own_deadline
-from hangwatch.libraries.matching import Match
+from hangwatch.libraries.matching import WaitMatch
 from hangwatch.libraries.rules import COMMUNICATION, Kind, Trait
 from hangwatch.linux.model import Blocked
 
@@ -92,7 +92,7 @@ def _is_python_lock(thread: ThreadHistory) -> bool:
     return all(_RUNTIME.search(frame.file) and "cond" not in frame.function for frame in top)
 
 
-def _with_match(match: Match, plain: Wait) -> Wait:
+def _with_match(match: WaitMatch, plain: Wait) -> Wait:
     rule = match.rule
     named = replace(
         plain,

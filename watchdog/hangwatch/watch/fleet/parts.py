@@ -22,6 +22,7 @@ from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.libraries.launchers import RUN_ID_VARIABLE, SLURM_JOB_VARIABLE, SLURM_STEP_VARIABLE
 from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.variables import current_variables
@@ -69,16 +70,16 @@ def rendezvous_of(group: Group) -> Rendezvous | None:
     """What the hub matches the group's parts by. None if nothing tells it from other groups."""
     rank = group.live[0]
     claim = group.claims[rank.pid]
-    slurm = current_variables(rank.pid, ("SLURM_JOB_ID", "SLURM_STEP_ID"))
-    job = slurm.get("SLURM_JOB_ID", "")
+    slurm = current_variables(rank.pid, (SLURM_JOB_VARIABLE, SLURM_STEP_VARIABLE))
+    job, step = slurm.get(SLURM_JOB_VARIABLE, ""), slurm.get(SLURM_STEP_VARIABLE, "")
     if claim.port:
         return Rendezvous(
             address=(claim.machine or _namespace(rank.pid, "net")).lower()[:MAX_NAME],
             port=claim.port.strip()[:MAX_NAME],
-            run=rank.sample.variables.get("TORCHELASTIC_RUN_ID", "")[:MAX_NAME],
+            run=rank.sample.variables.get(RUN_ID_VARIABLE, "")[:MAX_NAME],
             slurm=job[:MAX_NAME],
         )
-    return Rendezvous(slurm=f"{job}.{slurm.get('SLURM_STEP_ID', '')}"[:MAX_NAME]) if job else None
+    return Rendezvous(slurm=f"{job}.{step}"[:MAX_NAME]) if job else None
 
 
 def _aliases(rank: ProcessHistory) -> tuple[str, ...]:

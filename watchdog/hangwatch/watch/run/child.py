@@ -119,7 +119,7 @@ class Child:
         return signal.sigtimedwait([number], 0) is not None
 
     def is_cancelled_by(self, number: int) -> bool:
-        """Not by a signal that our caller has shielded the job from, as `nohup` and `&` do."""
+        """Whether the signal cancels the job. One that `nohup` or `&` shields it from does not."""
         if number not in _CANCELLING or number in self._inheritance.ignored:
             return False
         if number not in self._inheritance.blocked:
