@@ -8,7 +8,6 @@ from hangwatch.incident.sealing import seal
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.masking.secrets import Secrets, join_arguments
-from hangwatch.observe.variables import current_variables, secrets_of, variables_at_exec
 from hangwatch.text import shorten
 
 _LEG_VARIABLE = "RUNNER_TRACKING_ID"
@@ -92,5 +91,8 @@ def describe_job(
 
 
 def read_origin(pid: int) -> Origin:
+    # Imported here, since `run` starts its job without reading any process's memory.
+    from hangwatch.observe.variables import current_variables, secrets_of, variables_at_exec
+
     variables = current_variables(pid, CI_VARIABLES) | variables_at_exec(pid, [TEST_VARIABLE])
     return describe_job(pid, procfs.argv(pid), pid, variables, secrets_of(pid))
