@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -46,6 +45,8 @@ def _scratch_file() -> IO[bytes]:
     try:
         return open(os.memfd_create("tool-output"), "w+b")
     except (OSError, AttributeError):
+        import tempfile  # Slow to import, and seldom needed.
+
         return tempfile.TemporaryFile()
 
 
