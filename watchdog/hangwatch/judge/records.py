@@ -9,6 +9,7 @@ from hangwatch.judge.stacks import Number, PythonStack
 from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program, ThreadTrait
+from hangwatch.libraries.watchers import is_watcher
 from hangwatch.observe.inside_model import PytestState
 from hangwatch.observe.model import (
     Exit,
@@ -163,6 +164,10 @@ class ProcessHistory:
     @property
     def is_infrastructure(self) -> bool:
         return self.program in INFRASTRUCTURE
+
+    @property
+    def is_watcher(self) -> bool:
+        return is_watcher(self.argv, python=self.sample.python)
 
     @property
     def roles(self) -> frozenset[CodeRole]:

@@ -11,17 +11,12 @@ from typing import get_args
 import msgspec
 
 import hangwatch
+from hangwatch.libraries.watchers import TRACER_ARGUMENTS
 from hangwatch.linux.tools import run_tool
 from hangwatch.observe.model import Probe, ProbeKind, Trace
 
 TRACE_SECONDS = 1.5
 MAX_PROBES = 32
-_START = """
-import sys
-sys.path.insert(0, sys.argv.pop())
-from hangwatch.linux.tracer import main
-main()
-"""
 
 _PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
 # Libraries look at these by the way, and /proc has other names at each look.
@@ -74,7 +69,7 @@ def trace_thread(pid: int, tid: int) -> Trace:
     arguments = [str(tid), str(TRACE_SECONDS), source_root]
     try:
         # The tracer ends itself by an alarm, so it needs no guard of ours.
-        command = [sys.executable, "-I", "-S", "-B", "-c", _START, *arguments]
+        command = [sys.executable, *TRACER_ARGUMENTS, *arguments]
         return parse_trace(pid, tid, run_tool(command, TRACE_SECONDS + 5, pauses=False).output)
     except OSError:
         return Trace(pid=pid, tid=tid)

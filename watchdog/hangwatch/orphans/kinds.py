@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import re
 from collections.abc import Mapping, Sequence
 
@@ -11,10 +10,10 @@ from hangwatch.config.settings import OPTIONS
 from hangwatch.libraries.launchers import PORT_VARIABLE
 from hangwatch.libraries.matching import program_of, rank_variables
 from hangwatch.libraries.rules import Program, RankVariables
+from hangwatch.libraries.watchers import own_arguments
 from hangwatch.orphans.model import ProcessKind, Resident
 
 INTERPRETER = re.compile(r"(?:^|/)(?:platform-)?python[^/]*$")
-_OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
 _FLAGS_WITH_VALUES = frozenset(map(flag_name, OPTIONS))
 _KINDS: dict[Program, ProcessKind] = {
     Program.XDIST_WORKER: "worker",
@@ -26,14 +25,6 @@ _KINDS: dict[Program, ProcessKind] = {
 }
 # The patterns need only the start of a command line, and a job chooses its length.
 _MATCHED_CHARACTERS = 1024
-
-
-def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
-    """The arguments of one of our own programs, started as a script or with -m."""
-    for at, word in enumerate(argv[1:], start=1):
-        if not word.startswith("-"):
-            return argv[at + 1 :] if os.path.basename(word) in _OWN_PROGRAMS else None
-    return None
 
 
 def kind_of(

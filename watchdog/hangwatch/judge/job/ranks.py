@@ -176,7 +176,7 @@ def find_ranks(history: History) -> dict[int, Claim]:
     processes = [
         p
         for p in history.processes.values()
-        if not p.is_infrastructure
+        if not (p.is_infrastructure or p.is_watcher)
         and p.program is not Program.LAUNCHER
         and (p.sample.python or p.alive)
     ]

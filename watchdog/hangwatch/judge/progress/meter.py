@@ -68,6 +68,8 @@ class Meter:
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
         """Light activity counts only `in_front`, where the unit may be waiting for the process."""
+        if process.is_watcher:
+            return Progress()  # It is at its busiest while the job is stuck.
         result = certainly(process.milestone)
         if process.pid in self.view.group_of:
             result.add(certainly(process.first_seen if process.alive else process.exited_at))
@@ -148,7 +150,7 @@ class Meter:
         }
 
     def of_members(self) -> Progress:
-        if any(member.milestone == self.now for member in self.unit.members):
+        if any(m.milestone == self.now and not m.is_watcher for m in self.unit.members):
             return certainly(self.now)
         total = certainly(max(root.first_seen for root in self.unit.roots))
         for progress in self.by_process.values():

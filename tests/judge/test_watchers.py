@@ -1,0 +1,90 @@
+"""Another watcher in or beside a job is neither its progress nor one of its ranks."""
+
+import sys
+
+import pytest
+
+from hangwatch.config.settings import Settings
+from hangwatch.judge.judge import Judge
+from hangwatch.libraries.watchers import TRACER_ARGUMENTS
+from hangwatch.observe.model import Look, ProcessSample, Request, Snapshot, ThreadSample
+from tests.support import HANGWATCH, wait_for
+
+RUN = ("/my env/bin/python", "/my env/bin/hangwatch", "run", "--", "python", "train.py")
+
+
+def process(pid, parent, argv, *, busy_for=0, outside=False, rank=None):
+    used = busy_for * 10**9
+    thread = ThreadSample(tid=pid, inner_tid=pid, name="main", state="S", run_ns=used)
+    shared = {"WORLD_SIZE": "2", "MASTER_PORT": "29500"}
+    return ProcessSample(
+        pid=pid, start=pid, ppid=parent, parent=parent, name="main", state="S", argv=argv,
+        python=argv[0].endswith("python"), cpu_ns=used, threads=(thread,), outside=outside,
+        variables={} if rank is None else shared | {"RANK": str(rank)},
+    )  # fmt: skip
+
+
+def assessed(processes_at, outside_ranks=()):
+    judge = Judge(Settings(stall_timeout=4))
+    for second in range(1, 7):
+        judge.learn(Snapshot(time=second, root=9, processes=processes_at(second)))
+        judge.learn(Look(request=Request(), outside_ranks=outside_ranks))
+    return judge.assess(last_chance=True)
+
+
+@pytest.mark.parametrize(
+    ("argv", "is_work"),
+    [
+        (RUN, False),
+        (("python", "-u", "-m", "hangwatch", "attach", "10"), False),
+        (("/env/bin/py-spy", "dump", "--pid", "10"), False),
+        (("python", *TRACER_ARGUMENTS, "10", "1.5", "/src"), False),
+        (("python", "/env/bin/hangwatch", "triage", "run"), True),
+        (("python", "build.py", "hangwatch", "run"), True),
+        (("grep", "-r", "hangwatch", "run"), True),
+        (("cargo", "install", "py-spy"), True),
+    ],
+)
+def test_a_busy_member_hides_a_stall_unless_it_is_a_watcher(argv, is_work):
+    def job(second):
+        return process(9, 1, ("sh",)), process(11, 9, argv, busy_for=second)
+
+    assert bool(assessed(job).verdicts) is not is_work
+
+
+@pytest.mark.parametrize("watched", [0, 1])
+@pytest.mark.parametrize("rank_works", [False, True])
+def test_of_a_rank_under_another_run_only_the_rank_itself_counts(watched, rank_works):
+    def job(second):
+        other = {"outside": True, "rank": watched}
+        return (
+            process(9, 1, ("sh",)),
+            process(10, 9, ("python", "train.py"), rank=1 - watched),
+            process(20, 1, RUN, busy_for=second, **other),
+            process(21, 20, ("python", "train.py"), busy_for=second * rank_works, **other),
+        )
+
+    assessment = assessed(job, outside_ranks=(20, 21))
+    assert assessment.view.rank(assessment.view.history.processes[21]) == watched
+    assert bool(assessment.verdicts) is not rank_works
+
+
+def test_ranks_that_each_have_a_run_of_their_own_are_blamed_in_its_place(sandbox):
+    blocked = "import os, threading; open(os.environ['RANK'], 'w'); threading.Event().wait()"
+    sandbox.write("rank.py", blocked)
+    inner = f"'{HANGWATCH}' run --incident-dir inner -- '{sys.executable}' rank.py"
+    busy_until_both_run = "until [ -e 0 ] && [ -e 1 ]; do :; done"
+    script = f"export WORLD_SIZE=2; RANK=0 {inner} & RANK=1 {inner} & {busy_until_both_run}; wait"
+    options = ("--stall-timeout", "4", "--on-stall", "report")
+    sandbox.start(HANGWATCH, "run", *options, "--", "sh", "-c", script)
+    (incident,) = wait_for(sandbox.incidents)
+    ranks = {p["rank"]: p["command"] for p in incident["processes"] if p["role"] == "rank"}
+    assert ranks == dict.fromkeys((0, 1), f"{sys.executable} rank.py")
+    assert [culprit["rank"] for culprit in incident["culprits"]] == [0, 1]
+
+
+def test_light_work_below_another_run_still_counts(sandbox):
+    steps = "import time\nfor n in range(30): print('step', n, flush=True); time.sleep(0.3)"
+    inner = (HANGWATCH, "run", "--", sys.executable, "-c", steps)
+    result = sandbox.run(HANGWATCH, "run", "--stall-timeout", "4", "--", *inner)
+    assert (result.returncode, sandbox.incidents()) == (0, [])

@@ -1,0 +1,29 @@
+"""hangwatch itself, which another watcher may find in or beside the job that it watches."""
+
+from collections.abc import Sequence
+
+_START_TRACER = """
+import sys
+sys.path.insert(0, sys.argv.pop())
+from hangwatch.linux.tracer import main
+main()
+"""
+TRACER_ARGUMENTS = ("-I", "-S", "-B", "-c", _START_TRACER)
+_OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
+
+
+def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
+    """The arguments of one of our own programs, started as a script or with -m."""
+    for at, word in enumerate(argv[1:], start=1):
+        if not word.startswith("-"):
+            return argv[at + 1 :] if word.rpartition("/")[2] in _OWN_PROGRAMS else None
+    return None
+
+
+def is_watcher(argv: Sequence[str], *, python: bool) -> bool:
+    """Whether it only looks at other processes: `run`, `attach`, or a tool that they look with."""
+    if not python:
+        return argv[0].rpartition("/")[2] == "py-spy"
+    if arguments := own_arguments(argv):
+        return arguments[0] in ("run", "attach")
+    return tuple(argv[1 : len(TRACER_ARGUMENTS) + 1]) == TRACER_ARGUMENTS
