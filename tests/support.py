@@ -18,6 +18,8 @@ BIN = Path(sys.executable).parent
 HANGWATCH = str(BIN / "hangwatch")
 PATIENCE = 120
 _INHERITED_BY_ACCIDENT = ("HANGWATCH_", "PYTEST_", "GITHUB_", "GITLAB_", "BUILDKITE", "TF_BUILD")
+# psutil raises the second if the pid is given out again while it looks, as in a storm of forks.
+_GONE = (psutil.NoSuchProcess, FileNotFoundError)
 
 
 def wait_for(condition, what="the condition", seconds=PATIENCE):
@@ -32,7 +34,7 @@ def wait_for(condition, what="the condition", seconds=PATIENCE):
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+    except _GONE:
         return False
 
 
@@ -98,8 +100,9 @@ class Sandbox:
     def processes(self):
         """Those that this sandbox started, however they have detached or renamed themselves."""
         found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.AccessDenied, *_GONE):
+                process = psutil.Process(pid)
                 is_here = process.pid != os.getpid() and Path(process.cwd()) == self.folder
                 if is_here or process.environ().get("SANDBOX") == self._mark:
                     found.append(process)
@@ -110,7 +113,7 @@ class Sandbox:
             process.kill()
         while leftovers := self.processes():
             for process in leftovers:
-                with contextlib.suppress(psutil.NoSuchProcess):
+                with contextlib.suppress(*_GONE):
                     process.kill()
             time.sleep(0.02)
         for process in self._started:

@@ -5,13 +5,24 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/sysinfo.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+/* Zombies that nobody reaps must not use up the machine's pids, which other tests need. */
+#define MOST_NEW_TASKS 15000
+
+static unsigned short tasks(void) {
+    struct sysinfo machine;
+    sysinfo(&machine);
+    return machine.procs;
+}
+
 int main(int count, char **arguments) {
     int pause = atoi(arguments[1]), width = atoi(arguments[2]);
     time_t end = time(0) + 150;
+    unsigned short at_start = tasks();
     signal(SIGTERM, SIG_IGN);
     int alive = open("alive", O_WRONLY | O_CREAT, 0666);
     flock(alive, LOCK_SH);
@@ -21,7 +32,7 @@ int main(int count, char **arguments) {
         if (pause < 0 && count > 3) setsid();
     }
     while (time(0) < end) {
-        if (pause >= 0 && fork() > 0) _exit(0);
+        if (pause >= 0 && (short)(tasks() - at_start) < MOST_NEW_TASKS && fork() > 0) _exit(0);
         if (count > 3) setsid();
         if (pause) usleep(abs(pause));
     }

@@ -49,6 +49,9 @@ class Ender:
 
     def _read(self, pid: int) -> _Facts:
         stat = self._lineage.members[pid].stat
+        if stat.exited:
+            # Nothing is left to read, and a storm of forks leaves thousands of these.
+            return _Facts((stat.name,), {})
         if (key := (pid, stat.start, stat.name)) not in self._facts:
             variables = variables_at_exec(pid) | current_variables(pid)
             self._facts[key] = _Facts(procfs.argv(pid) or (stat.name,), variables)

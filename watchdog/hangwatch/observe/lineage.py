@@ -62,7 +62,7 @@ class Lineage:
         """Update `members`, and return the last that was seen of those that have exited."""
         gone = {}
         for pid, member in list(self.members.items()):
-            stat = procfs.stat(pid)
+            stat = member.stat if member.stat.exited else procfs.stat(pid)
             is_same = stat is not None and stat.start == member.stat.start
             if stat and is_same:
                 self.members[pid] = Member(stat, member.parent)

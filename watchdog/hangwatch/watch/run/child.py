@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hangwatch.act.forward import forward
@@ -82,17 +82,41 @@ class Child:
         is_listed = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
         return is_listed and not any(map(self.is_the_jobs, self._own_children()))
 
-    def reap(self) -> None:
-        """Orphans are handed to the main thread; the watcher's tools belong to other threads."""
+    def reap(self) -> bool:
+        """Whether more may be left.
+
+        Orphans are handed to the main thread; the watcher's tools belong to other threads.
+        """
         options = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _OWN_THREAD_ONLY
         with contextlib.suppress(ChildProcessError):
             for _ in range(_REAPED_AT_ONCE):
                 pid, status = os.waitpid(-1, options)
                 if not pid:
-                    return
+                    return False
                 if pid == self.pid and self.code is None:
                     self._note(status)
             signal.raise_signal(signal.SIGCHLD)
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def reaping_in_bulk(self) -> Iterator[Callable[[], None]]:
+        """Gives a `reap` that, once the job's own status is in, leaves the rest to the kernel.
+
+        Zombies make a search slower, and a slower search leaves more of them.
+        """
+
+        def reap() -> None:
+            self.reap()
+            if self.code is not None:
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+                while self.reap():
+                    pass
+
+        try:
+            yield reap
+        finally:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def _note(self, status: int) -> None:
         self.changes += 1

@@ -123,11 +123,13 @@ class Supervisor:
             self._child.forward(signal.SIGKILL)
             return []
 
-        def refresh() -> None:
-            self._child.reap()
-            lineage.refresh()
+        with self._child.reaping_in_bulk() as reap:
 
-        actions = Ender(lineage, self._settings.keep, refresh).end(None, grace, kill_wait)
+            def refresh() -> None:
+                reap()
+                lineage.refresh()
+
+            actions = Ender(lineage, self._settings.keep, refresh).end(None, grace, kill_wait)
         for action in actions:
             if action.outcome in ("unkillable", "denied"):
                 self._reporter.warn(f"pid {action.pid} could not be killed")

@@ -1,0 +1,36 @@
+"""Reaping, in an interpreter of its own, since that changes a whole process's signals."""
+
+import sys
+
+REAPS_IN_BULK = """
+    import os, subprocess, time
+    from hangwatch.linux import procfs
+    from hangwatch.watch.run.child import Child, block_signals
+    from hangwatch.watch.run.inheritance import Inheritance
+
+    def exited_children(count):
+        pids = [os.posix_spawn("/bin/true", ["true"], {}) for _ in range(count)]
+        while any((stat := procfs.stat(pid)) and stat.state != "Z" for pid in pids):
+            time.sleep(0.01)
+        return pids
+
+    inheritance = Inheritance()
+    block_signals()
+    job = ["sh", "-c", "until [ -e go ]; do sleep 0.02; done; exit 7"]
+    child = Child(job, os.environb, inheritance)
+    with child.reaping_in_bulk() as reap:
+        reap()
+        earlier = exited_children(20)
+        open("go", "w").close()
+        while child.code is None:
+            reap()
+        later = exited_children(20)
+        left = [pid for pid in earlier + later if (s := procfs.stat(pid)) and s.ppid == os.getpid()]
+    child.close()
+    print(child.code, left, subprocess.call(["false"]))
+"""
+
+
+def test_bulk_reaping_keeps_the_jobs_code_and_leaves_no_zombie(sandbox):
+    result = sandbox.run(sys.executable, sandbox.write("reaps.py", REAPS_IN_BULK))
+    assert result.stdout == "7 [] 1\n", result.stderr
