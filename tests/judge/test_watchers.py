@@ -7,7 +7,7 @@ import pytest
 from hangwatch.config.settings import Settings
 from hangwatch.judge.judge import Judge
 from hangwatch.libraries.watchers import TRACER_ARGUMENTS
-from hangwatch.observe.model import Look, ProcessSample, Request, Snapshot, ThreadSample
+from hangwatch.observe.model import Exit, Look, ProcessSample, Request, Snapshot, ThreadSample
 from tests.support import HANGWATCH, wait_for
 
 RUN = ("/my env/bin/python", "/my env/bin/hangwatch", "run", "--", "python", "train.py")
@@ -24,10 +24,11 @@ def process(pid, parent, argv, *, busy_for=0, outside=False, rank=None):
     )  # fmt: skip
 
 
-def assessed(processes_at, outside_ranks=()):
+def assessed(processes_at, outside_ranks=(), exits=()):
     judge = Judge(Settings(stall_timeout=4))
     for second in range(1, 7):
-        judge.learn(Snapshot(time=second, root=9, processes=processes_at(second)))
+        ended = tuple(Exit(pid=pid, code=0) for pid, at in exits if at == second)
+        judge.learn(Snapshot(time=second, root=9, processes=processes_at(second), exits=ended))
         judge.learn(Look(request=Request(), outside_ranks=outside_ranks))
     return judge.assess(last_chance=True)
 
@@ -36,20 +37,33 @@ def assessed(processes_at, outside_ranks=()):
     ("argv", "is_work"),
     [
         (RUN, False),
-        (("python", "-u", "-m", "hangwatch", "attach", "10"), False),
+        (("python", "-u", "-m", "hangwatch", "run", "make"), False),
         (("/env/bin/py-spy", "dump", "--pid", "10"), False),
         (("python", *TRACER_ARGUMENTS, "10", "1.5", "/src"), False),
+        (("python", "/env/bin/hangwatch", "attach", "77"), True),
+        (("py-spy", "record", "--pid", "77"), True),
         (("python", "/env/bin/hangwatch", "triage", "run"), True),
         (("python", "build.py", "hangwatch", "run"), True),
         (("grep", "-r", "hangwatch", "run"), True),
         (("cargo", "install", "py-spy"), True),
     ],
 )
-def test_a_busy_member_hides_a_stall_unless_it_is_a_watcher(argv, is_work):
+def test_a_busy_member_hides_a_stall_unless_it_only_looks_on(argv, is_work):
     def job(second):
         return process(9, 1, ("sh",)), process(11, 9, argv, busy_for=second)
 
     assert bool(assessed(job).verdicts) is not is_work
+
+
+@pytest.mark.parametrize(
+    ("child", "is_work"), [(("make",), True), (("py-spy", "dump", "--pid", "12"), False)]
+)
+def test_the_end_of_another_runs_command_is_progress(child, is_work):
+    def job(second):
+        below = [process(12, 11, child)] if second < 6 else []
+        return process(9, 1, ("sh",)), process(11, 9, RUN), *below
+
+    assert bool(assessed(job, exits=[(12, 6)]).verdicts) is not is_work
 
 
 @pytest.mark.parametrize("watched", [0, 1])

@@ -9,7 +9,7 @@ from hangwatch.judge.stacks import Number, PythonStack
 from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program, ThreadTrait
-from hangwatch.libraries.watchers import is_watcher
+from hangwatch.libraries.watchers import own_arguments
 from hangwatch.observe.inside_model import PytestState
 from hangwatch.observe.model import (
     Exit,
@@ -166,8 +166,10 @@ class ProcessHistory:
         return self.program in INFRASTRUCTURE
 
     @property
-    def is_watcher(self) -> bool:
-        return is_watcher(self.argv, python=self.sample.python)
+    def hangwatch_command(self) -> str | None:
+        """Its subcommand, if it is another hangwatch."""
+        arguments = own_arguments(self.argv) if self.sample.python else None
+        return arguments[0] if arguments else None
 
     @property
     def roles(self) -> frozenset[CodeRole]:

@@ -20,10 +20,7 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
     return None
 
 
-def is_watcher(argv: Sequence[str], *, python: bool) -> bool:
-    """Whether it only looks at other processes: `run`, `attach`, or a tool that they look with."""
-    if not python:
-        return argv[0].rpartition("/")[2] == "py-spy"
-    if arguments := own_arguments(argv):
-        return arguments[0] in ("run", "attach")
-    return tuple(argv[1 : len(TRACER_ARGUMENTS) + 1]) == TRACER_ARGUMENTS
+def is_tool(argv: Sequence[str]) -> bool:
+    """Whether it is one of the short programs with which a watcher looks into a job."""
+    is_dump = argv[0].rpartition("/")[2] == "py-spy" and "dump" in argv[1:2]
+    return is_dump or tuple(argv[1 : len(TRACER_ARGUMENTS) + 1]) == TRACER_ARGUMENTS

@@ -59,7 +59,7 @@ def launcher_of(history: History, rank: ProcessHistory) -> ProcessHistory | None
     own = rank.sample.variables.get(RANK_VARIABLE)
     for ancestor in history.ancestors(rank):
         is_wrapper = (
-            (ancestor.is_watcher or not ancestor.sample.python)
+            (ancestor.hangwatch_command or not ancestor.sample.python)
             and own
             and ancestor.sample.variables.get(RANK_VARIABLE) == own
         )

@@ -176,7 +176,7 @@ def find_ranks(history: History) -> dict[int, Claim]:
     processes = [
         p
         for p in history.processes.values()
-        if not (p.is_infrastructure or p.is_watcher)
+        if not (p.is_infrastructure or p.hangwatch_command)
         and p.program is not Program.LAUNCHER
         and (p.sample.python or p.alive)
     ]
