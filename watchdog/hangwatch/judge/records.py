@@ -103,6 +103,7 @@ class ProcessHistory:
     sample: ProcessSample
     first_seen: float
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
+    most_threads: int = 0
     milestone: float = NEVER
     released_at: float = NEVER
     gpu_busy_at: float = NEVER

@@ -14,6 +14,8 @@ COMPUTE_SHARE = 0.03
 SATURATED_SHARE = 0.5
 CHILDREN_COMPUTE_SHARE = 0.2
 STARVED_NS = 100_000_000
+# A loop that leaks threads this fast soon meets the kernel's limit, so it hides no hang for long.
+NEW_THREADS_PER_SECOND = 16
 # Logs and keep-alives are small and slow; data is not.
 BULK_BYTES = 4096
 BULK_CALL_BYTES = 1024

@@ -83,6 +83,10 @@ class Step:
         # Threads that came or went between the two samples.
         if unexplained_ns >= max(0.2 * self.seconds * 1e9, 50e6):
             process.milestone = self.now
+        most = max(process.most_threads, len(old.threads))
+        if len(sample.threads) - most >= activity.NEW_THREADS_PER_SECOND * self.seconds:
+            process.milestone = self.now
+        process.most_threads = most
         done = activity.children_activity(old, sample, self.seconds, self.napping.get(sample.pid))
         if (received := sample.net_bytes - old.net_bytes) > 0:
             done.add(Activity.NETWORK)
