@@ -3,10 +3,12 @@
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from hangwatch.config.settings import Settings
 from hangwatch.judge.judge import Judge
 from hangwatch.libraries.watchers import TRACER_ARGUMENTS
+from hangwatch.linux.model import Blocked
 from hangwatch.observe.model import Exit, Look, ProcessSample, Request, Snapshot, ThreadSample
 from tests.support import HANGWATCH, wait_for
 
@@ -64,6 +66,20 @@ def test_the_end_of_another_runs_command_is_progress(child, is_work):
         return process(9, 1, ("sh",)), process(11, 9, RUN), *below
 
     assert bool(assessed(job, exits=[(12, 6)]).verdicts) is not is_work
+
+
+def test_another_run_waits_for_its_command_whatever_it_is_caught_in():
+    def job(second):
+        run, command = process(11, 9, RUN), process(12, 11, ("make",))
+        on_a_lock = replace(run.threads[0], blocked=Blocked(call="futex", futex="mutex"))
+        printing = replace(command.threads[0], written_bytes=20 * second, write_calls=second)
+        return (
+            process(9, 1, ("sh",)),
+            replace(run, threads=(on_a_lock,)),
+            replace(command, threads=(printing,)),
+        )
+
+    assert assessed(job).verdicts == []
 
 
 @pytest.mark.parametrize("watched", [0, 1])

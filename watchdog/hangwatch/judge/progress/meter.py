@@ -123,10 +123,12 @@ class Meter:
         return all_stopped or any(map(self._is_held, self.unit.live))
 
     def _may_wait_for_children(self, process: ProcessHistory) -> bool:
+        if not process.alive or _only_looks_on(process):
+            return True
         waits = (
             self.view.thread_wait(process, t) for t in threads.working_threads(self.view, process)
         )
-        return not process.alive or any(w is None or w.kind not in _SELF_CONTAINED for w in waits)
+        return any(w is None or w.kind not in _SELF_CONTAINED for w in waits)
 
     @cached_property
     def in_front(self) -> set[int]:
