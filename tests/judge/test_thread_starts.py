@@ -12,6 +12,8 @@ from hangwatch.observe.model import ProcessSample, Snapshot, ThreadSample
     [
         pytest.param([1, 200, 400, 600, 800, 1000, 1200], True, id="steadily more"),
         pytest.param([1, 2, 3, 4, 5, 6, 7], False, id="one leaked by each try"),
+        pytest.param([1, 21, 21, 21, 41, 41, 41], False, id="a pool leaked now and then"),
+        pytest.param([1, 1, 1, 1, 1, 30, 60], True, id="after a calm"),
         pytest.param([1, 65, 1, 65, 1, 65, 1], False, id="a pool for each try"),
     ],
 )

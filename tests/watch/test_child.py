@@ -4,16 +4,20 @@ import sys
 
 REAPS_IN_BULK = """
     import os, subprocess, time
+    import hangwatch.watch.run.child
     from hangwatch.linux import procfs
     from hangwatch.watch.run.child import Child, block_signals
     from hangwatch.watch.run.inheritance import Inheritance
 
-    def exited_children(count):
-        pids = [os.posix_spawn("/bin/true", ["true"], {}) for _ in range(count)]
+    def await_exits(pids):
         while any((stat := procfs.stat(pid)) and stat.state != "Z" for pid in pids):
             time.sleep(0.01)
         return pids
 
+    def exited_children(count):
+        return await_exits([os.posix_spawn("/bin/true", ["true"], {}) for _ in range(count)])
+
+    hangwatch.watch.run.child._REAPED_AT_ONCE = 2
     inheritance = Inheritance()
     block_signals()
     job = ["sh", "-c", "until [ -e go ]; do sleep 0.02; done; exit 7"]
@@ -22,6 +26,7 @@ REAPS_IN_BULK = """
         reap()
         earlier = exited_children(20)
         open("go", "w").close()
+        await_exits([child.pid])
         while child.code is None:
             reap()
         later = exited_children(20)

@@ -104,6 +104,7 @@ class ProcessHistory:
     first_seen: float
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
     most_threads: int = 0
+    most_threads_at: float = NEVER
     milestone: float = NEVER
     released_at: float = NEVER
     gpu_busy_at: float = NEVER

@@ -22,5 +22,6 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
 
 def is_tool(argv: Sequence[str]) -> bool:
     """Whether it is one of the short programs with which a watcher looks into a job."""
-    is_dump = argv[0].rpartition("/")[2] == "py-spy" and "dump" in argv[1:2]
+    # One that is first seen as it exits has only its name left.
+    is_dump = argv[0].rpartition("/")[2] == "py-spy" and tuple(argv[1:2]) in ((), ("dump",))
     return is_dump or tuple(argv[1 : len(TRACER_ARGUMENTS) + 1]) == TRACER_ARGUMENTS

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.linux import jobfiles, procfs, sockets
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
@@ -22,7 +23,12 @@ from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.observe.model import Exit, ProcessSample, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
-from hangwatch.observe.variables import LiveVariables, learn_secrets_at_exec, variables_at_exec
+from hangwatch.observe.variables import (
+    LiveVariables,
+    learn_secrets_at_exec,
+    usual_names,
+    variables_at_exec,
+)
 from hangwatch.triage.last_error import last_error
 
 MAX_THREADS = 8192
@@ -85,7 +91,8 @@ class ProcessReader:
         self._cpu_ns: int | None = None
         self._image: tuple[tuple[int, ...], bytes] | None = None
         self._mappings = Mappings()
-        self._variables = LiveVariables(secrets=self._secrets)
+        self._names = usual_names() | {WATCHER_VARIABLE}
+        self._variables = LiveVariables(self._names, secrets=self._secrets)
         self._schedules: dict[int, bytes] = {}
         self._socket_bytes: dict[str, int] = {}
         self._net_bytes = 0
@@ -186,7 +193,9 @@ class ProcessReader:
         live = self._variables.read(memory, address) if address else None
         if live is not None:
             return live
-        return variables_at_exec(self.pid) or (self.last.variables if self.last else {})
+        return variables_at_exec(self.pid, self._names) or (
+            self.last.variables if self.last else {}
+        )
 
     def _read_threads(
         self, memory: Memory, status: bytes, elapsed: float

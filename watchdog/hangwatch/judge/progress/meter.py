@@ -5,13 +5,13 @@ from functools import cached_property
 
 from hangwatch.judge.job.units import Unit
 from hangwatch.judge.job.view import JobView
+from hangwatch.judge.progress import onlookers
 from hangwatch.judge.progress.activity import HEAVY, LIGHT, Activity
 from hangwatch.judge.progress.noise import NoiseFilter
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.classify import is_on_terminal
 from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait, Trait
-from hangwatch.libraries.watchers import is_tool
 
 MAX_LOOKED_AT = 256
 _EVERYTHING = HEAVY | LIGHT
@@ -47,11 +47,6 @@ def certainly(at: float) -> Progress:
     return Progress(at, at, at, at)
 
 
-def _only_looks_on(process: ProcessHistory) -> bool:
-    """`attach` is not among these, since the job that it watches may be out of our sight."""
-    return process.hangwatch_command == "run" or is_tool(process.argv)
-
-
 class Meter:
     def __init__(self, view: JobView, unit: Unit) -> None:
         self.view, self.unit, self.now = view, unit, view.now
@@ -74,8 +69,8 @@ class Meter:
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
         """Light activity counts only `in_front`, where the unit may be waiting for the process."""
-        if _only_looks_on(process):
-            return self._of_onlooker(process)
+        if onlookers.only_looks_on(self.view.history, process):
+            return certainly(onlookers.job_changed_at(self.view.history, process))
         result = certainly(process.milestone)
         if process.pid in self.view.group_of:
             result.add(certainly(process.first_seen if process.alive else process.exited_at))
@@ -95,12 +90,6 @@ class Meter:
         if is_on_gpu or self._is_held(process):
             result.add(Progress(self.now, NEVER, self.now, self.now))
         return result
-
-    def _of_onlooker(self, process: ProcessHistory) -> Progress:
-        """It is busiest while its job is stuck, so only that job's start and end count."""
-        started = (c for c in self.view.history.children(process) if not _only_looks_on(c))
-        times = (child.first_seen if child.alive else child.exited_at for child in started)
-        return certainly(max(times, default=NEVER))
 
     def _is_held(self, process: ProcessHistory) -> bool:
         """By the freezer, by a debugger in use, or by a wait that its library will end."""
@@ -123,7 +112,7 @@ class Meter:
         return all_stopped or any(map(self._is_held, self.unit.live))
 
     def _may_wait_for_children(self, process: ProcessHistory) -> bool:
-        if not process.alive or _only_looks_on(process):
+        if not process.alive or onlookers.only_looks_on(self.view.history, process):
             return True
         waits = (
             self.view.thread_wait(process, t) for t in threads.working_threads(self.view, process)
@@ -164,7 +153,8 @@ class Meter:
         }
 
     def of_members(self) -> Progress:
-        if any(m.milestone == self.now and not _only_looks_on(m) for m in self.unit.members):
+        moved = (member for member in self.unit.members if member.milestone == self.now)
+        if any(not onlookers.only_looks_on(self.view.history, member) for member in moved):
             return certainly(self.now)
         total = certainly(max(root.first_seen for root in self.unit.roots))
         for progress in self.by_process.values():

@@ -56,6 +56,7 @@ class Step:
         sample = process.sample
         for thread in sample.threads:
             self._begin_thread(process, thread)
+        self._follow_thread_count(process)
         self._follow_tests(process)
         self._follow_beats(process, None)
         if is_newborn and sample.cpu_ns >= activity.CHILDREN_COMPUTE_SHARE * self.seconds * 1e9:
@@ -83,10 +84,7 @@ class Step:
         # Threads that came or went between the two samples.
         if unexplained_ns >= max(0.2 * self.seconds * 1e9, 50e6):
             process.milestone = self.now
-        most = max(process.most_threads, len(old.threads))
-        if len(sample.threads) - most >= activity.NEW_THREADS_PER_SECOND * self.seconds:
-            process.milestone = self.now
-        process.most_threads = most
+        self._follow_thread_count(process)
         done = activity.children_activity(old, sample, self.seconds, self.napping.get(sample.pid))
         if (received := sample.net_bytes - old.net_bytes) > 0:
             done.add(Activity.NETWORK)
@@ -99,6 +97,12 @@ class Step:
             process.gpu_busy_at = self.now
         self._follow_tests(process)
         self._follow_beats(process, old)
+
+    def _follow_thread_count(self, process: ProcessHistory) -> None:
+        if (rise := len(process.threads) - process.most_threads) > 0:
+            if rise >= activity.NEW_THREADS_PER_SECOND * (self.now - process.most_threads_at):
+                process.milestone = self.now
+            process.most_threads, process.most_threads_at = len(process.threads), self.now
 
     def _end_thread(self, process: ProcessHistory, thread: ThreadHistory) -> None:
         """Keep the times of an exited thread's work."""
