@@ -82,9 +82,10 @@ def test_another_run_that_has_no_command_yet_is_like_any_process():
         (process(12, 11, ("/usr/bin/timeout", "16", "py-spy", "dump")), False),
     ],
 )
-def test_the_end_of_another_runs_command_is_progress_and_that_of_its_tool_is_not(child, is_work):
+@pytest.mark.parametrize("orphans", [(), (process(13, 11, ("nc",), watcher=11),)])
+def test_the_end_of_another_runs_command_is_progress_unlike_its_tools(child, is_work, orphans):
     def job(second):
-        staying = process(9, 1, ("sh",)), process(11, 9, RUN), process(13, 11, ("nc",), watcher=11)
+        staying = process(9, 1, ("sh",)), process(11, 9, RUN), *orphans
         return (*staying, child) if second < 6 else staying
 
     assert bool(assessed(job, exits=[(12, 6)]).verdicts) is not is_work

@@ -69,9 +69,10 @@ class Meter:
 
     def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
         """Light activity counts only `in_front`, where the unit may be waiting for the process."""
+        result = certainly(onlookers.job_changed_at(self.view.history, process))
         if onlookers.only_looks_on(self.view.history, process):
-            return certainly(onlookers.job_changed_at(self.view.history, process))
-        result = certainly(process.milestone)
+            return result
+        result.add(certainly(process.milestone))
         if process.pid in self.view.group_of:
             result.add(certainly(process.first_seen if process.alive else process.exited_at))
         # Without stacks, a launcher's chatter with its own store must not hide its ranks.

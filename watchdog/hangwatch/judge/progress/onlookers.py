@@ -21,7 +21,7 @@ def only_looks_on(history: History, process: ProcessHistory) -> bool:
     return is_tool(process.argv) or any(child.alive for child in _job_of(history, process))
 
 
-def job_changed_at(history: History, onlooker: ProcessHistory) -> float:
+def job_changed_at(history: History, run: ProcessHistory) -> float:
     """A process's light work is forgotten when it exits, so the exit itself has to count."""
-    job = _job_of(history, onlooker)
+    job = _job_of(history, run)
     return max((p.first_seen if p.alive else p.exited_at for p in job), default=NEVER)
