@@ -22,16 +22,24 @@ class Memory:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
+        self.close()
+
+    def open(self) -> int:
+        """Reading opens it too, but does not say why that fails."""
+        if self._fd is None:
+            self._fd = os.open(self._path, os.O_RDONLY)
+        return self._fd
+
+    def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
+            self._fd = None
 
     def read(self, address: int, size: int) -> bytes:
         if not PAGE_BYTES <= address < 1 << 62:
             return b""
         try:
-            if self._fd is None:
-                self._fd = os.open(self._path, os.O_RDONLY)
-            return os.pread(self._fd, size, address)
+            return os.pread(self._fd or self.open(), size, address)
         except OSError:
             return b""
 

@@ -1,0 +1,135 @@
+"""Everything that can be asked of a Python process during one look.
+
+Objects are given by their addresses, and 0 stands for NULL, unbound or unknown. Memory that is
+torn or corrupt gives 0, None or nothing. The only exception is `Exhausted`.
+"""
+
+from hangwatch.cpython import (
+    attributes,
+    callees,
+    dicts,
+    digests,
+    frames,
+    iterators,
+    tasks,
+    threads,
+    values,
+)
+from hangwatch.cpython.callees import Callee
+from hangwatch.cpython.digests import Blur, Digest
+from hangwatch.cpython.frames import PyFrame
+from hangwatch.cpython.look import Look
+from hangwatch.cpython.tasks import PyTask
+from hangwatch.cpython.threads import PyThread
+
+__all__ = ["Callee", "Digest", "Heap", "PyFrame", "PyTask", "PyThread"]
+
+
+class Heap:
+    def __init__(self, look: Look) -> None:
+        self._look = look
+        self._tasks: tuple[list[PyTask], int] | None = None
+        self._digests: dict[tuple[int, int, Blur | None, bool], Digest] = {}
+
+    def __enter__(self) -> "Heap":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._look.close()
+
+    def allow(self, reads: int) -> None:
+        """Sets what is left of the budget. A read from the look's cache counts for an eighth."""
+        self._look.allow(reads)
+
+    def threads(self) -> list[PyThread]:
+        """Oldest first, with frames innermost first: none, if every attempt was torn."""
+        return threads.threads(self._look)
+
+    def is_moving(self, thread: PyThread) -> bool:
+        """Whether its frame or its instruction changes within some tens of microseconds."""
+        return threads.is_moving(self._look, thread)
+
+    def thread_objects(self) -> dict[int, int]:
+        """Each `threading.Thread` by its identifier."""
+        return threads.thread_objects(self._look)
+
+    def iterators(self, frame: PyFrame) -> dict[int, int]:
+        """The iterator of each loop that the frame is in, by the offset of its FOR_ITER."""
+        self._look.charge(1)
+        return frames.iterators(frame)
+
+    def left(self, iterator: int) -> int | None:
+        """How many items are left at most, if it is known to be finite."""
+        return iterators.left(self._look, iterator)
+
+    def wrapped(self, iterator: int) -> int:
+        """The innermost iterator under enumerate, zip, map and filter."""
+        return iterators.wrapped(self._look, iterator)
+
+    def generator_frames(self, address: int) -> list[PyFrame]:
+        """Those of a generator or coroutine and of all that it delegates to, innermost first."""
+        return frames.generator_frames(self._look, address)
+
+    def _find_tasks(self) -> tuple[list[PyTask], int]:
+        self._look.charge(1)
+        self._tasks = self._tasks or tasks.tasks(self._look)
+        return self._tasks
+
+    def tasks(self) -> list[PyTask]:
+        """Up to 256 unfinished asyncio tasks."""
+        return self._find_tasks()[0]
+
+    def task_count(self) -> int:
+        """An estimate, if there are more than `tasks` gives."""
+        return self._find_tasks()[1]
+
+    def type_name(self, address: int) -> str:
+        return self._look.type_of(address).name
+
+    def native_type(self, address: int) -> str:
+        """The name of the first among its type and that type's bases that C defines."""
+        return self._look.type_of(address).native
+
+    def number(self, address: int) -> int | float | None:
+        return values.number(self._look, address)
+
+    def text(self, address: int, limit: int) -> str | None:
+        """The first `limit` characters of a str."""
+        return values.text(self._look, address, limit)
+
+    def length(self, address: int) -> int | None:
+        return values.length(self._look, address)
+
+    def item(self, container: int, key: str | int) -> int:
+        look = self._look
+        if (table := dicts.table_of(look, container))[0]:
+            return dicts.find(look, table, key)
+        start, count = values.array(look, container)
+        if isinstance(key, int) and -count <= key < count:
+            return look.word(start + 8 * (key % count))
+        return 0
+
+    def attribute(self, address: int, name: str) -> int:
+        """What an instance or a module holds itself, or what a class has or inherits."""
+        return attributes.attribute(self._look, address, name)
+
+    def class_attribute(self, address: int, name: str) -> int:
+        """What the object's type has or inherits."""
+        kind = self._look.type_of(address).address
+        return kind and attributes.in_mro(self._look, kind, name)
+
+    def callee(self, address: int) -> Callee | None:
+        return callees.callee(self._look, address)
+
+    def digest(
+        self, address: int, depth: int, *, blur: Blur | None = None, floats: bool = True
+    ) -> Digest:
+        """Of the value, to `depth` levels of items and attributes.
+
+        Text is passed through `blur`, and without `floats` all floats count as equal.
+        """
+        self._look.charge(1)
+        key = (address, depth, blur, floats)
+        if (known := self._digests.get(key)) is None:
+            known = self._digests[key] = digests.digest(self._look, address, depth, blur, floats)
+        return known
