@@ -39,7 +39,7 @@ def _shape(look: Look, keys: int) -> tuple[int, int, int, int, int]:
         width = 1 if places <= 0xFF else 2 if places <= 0xFFFF else 4
         index, stride = keys + _OLD_KEYS.size, 3
     if width not in _INDEX or not 0 < count <= places <= 1 << 32:
-        return 0, 0, 0, 0, 0
+        return 0, 0, 0, 0, stride
     return index, places, width, count, stride
 
 

@@ -5,7 +5,6 @@ from hangwatch.cpython.code_loader import code_at
 from hangwatch.cpython.layout import BODY
 from hangwatch.cpython.look import Look
 
-OWNED_BY_GENERATOR = 1
 _EXECUTING = 0
 _MAX_DELEGATES = 100
 
@@ -88,10 +87,6 @@ def iterators(frame: PyFrame) -> dict[int, int]:
 
 def _generator_state(look: Look, address: int) -> int:
     return int.from_bytes(look.read(address + look.at.generator_state, 1), "little", signed=True)
-
-
-def is_running_generator(look: Look, frame: int) -> bool:
-    return _generator_state(look, frame - look.at.generator_frame) == _EXECUTING
 
 
 def generator_frame(look: Look, address: int) -> PyFrame | None:

@@ -35,7 +35,7 @@ _OTHER_ITERATORS = (
     "iterator odict_iterator itertools.islice itertools.count itertools.repeat"
 )
 _NAMES: dict[Kind, str] = {
-    "plain": "types.SimpleNamespace",
+    "plain": "object types.SimpleNamespace",
     "constant": "NoneType ellipsis NotImplementedType range _thread.lock _thread.RLock",
     "int": "int",
     "bool": "bool",

@@ -90,12 +90,13 @@ class Look(Pages):
         slot_count, name_at, size, item_size, flags, members, base_at, dict_offset = record.arrange(
             self.unpack(record.shape, address)
         )
-        if not (flags & _READY and flags < 1 << 32 and 0 <= size < 1 << 24):
+        if not (flags < 1 << 32 and 0 < size < 1 << 24):
             return _UNREADABLE
         flags &= ~_VALID_VERSION_TAG
         name = self.c_string(name_at)
         base = self.type_at(base_at, depth + 1)
-        if base is _UNREADABLE and name != "object":
+        # 3.9 leaves some of its own types unready, and so without a base.
+        if (base is _UNREADABLE or not flags & _READY) and name not in KINDS:
             return _UNREADABLE
         cache = self.runtime.heap_types if flags & _HEAP_TYPE else self.runtime.static_types
         # A class can be freed, and another made in its place. Slots are compared by name's address.
@@ -112,8 +113,6 @@ class Look(Pages):
                 if slot_table and len(base.slots) < _MAX_SLOTS:
                     own = _MEMBER.iter_unpack(slot_table)
                     info.slots = base.slots | {self.c_string(at): offset for at, offset in own}
-            elif name == "object":
-                info.kind = "plain"
             else:
                 info.kind = KINDS.get(name, "opaque" if base.kind == "plain" else base.kind)
         if len(cache) >= _MAX_TYPES:

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from hangwatch.cpython import attributes, dicts, frames, values
-from hangwatch.cpython.frames import OWNED_BY_GENERATOR, PyFrame, RawFrame, Torn
+from hangwatch.cpython.frames import PyFrame, RawFrame, Torn
 from hangwatch.cpython.layout import ABSENT
 from hangwatch.cpython.look import Look
 
@@ -14,6 +14,7 @@ _MAX_LISTED, _MAX_DEPTH = 16_384, 50_000
 _ATTEMPTS, _GLANCES = 8, 20
 # From this value up, the owner says that a frame only marks an entry from C.
 _SHIM = 3
+_OWNED_BY_GENERATOR = 1
 # The values of `f_executing` in 3.9, and of `f_state` in 3.10, while a frame runs or unwinds.
 _RUNNING = {9: (1,), 10: (0, 2)}
 
@@ -39,12 +40,12 @@ def _current_frame(look: Look, state: int) -> int:
     return frame
 
 
-def _is_outermost(look: Look, address: int, status: int) -> bool:
+def _is_outermost(look: Look, status: int) -> bool:
     """A frame that has returned or yielded has no caller either."""
     if look.minor >= 12:
         return status >= _SHIM
     if look.minor == 11:
-        return status != OWNED_BY_GENERATOR or frames.is_running_generator(look, address)
+        return status != _OWNED_BY_GENERATOR
     return status in _RUNNING[look.minor]
 
 
@@ -68,7 +69,7 @@ def _chain(look: Look, address: int) -> tuple[dict[int, RawFrame], bool]:
                 raise Torn
             chain[address] = raw
         if not back:
-            if not _is_outermost(look, address, status):
+            if not _is_outermost(look, status):
                 raise Torn
             return chain, True
         address = back
