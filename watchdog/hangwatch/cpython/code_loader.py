@@ -20,8 +20,11 @@ _shared: weakref.WeakValueDictionary[bytes, Code] = weakref.WeakValueDictionary(
 
 
 def _names(look: Look, address: int) -> tuple[str, ...]:
-    items = values.first_items(look, address, _MAX_ITEMS)
-    return tuple(values.text(look, item, _MAX_NAME) or "" for item in items)
+    names = []
+    for item in values.first_items(look, address, _MAX_ITEMS):
+        names.append(values.text(look, item, _MAX_NAME) or "")
+        look.charge(len(names[-1]) // 4)  # One long name may be listed over and over.
+    return tuple(names)
 
 
 def _constant(look: Look, address: int) -> Operand:
@@ -120,7 +123,7 @@ def _load(look: Look, address: int, signature: tuple[int, ...]) -> LoadedCode | 
     if look.minor >= 12 or not code.file.startswith("<") or code.file.startswith("<frozen "):
         runtime.codes[address] = loaded
         runtime.code_bytes += len(packed)
-    look.charge(len(packed) // 4)  # For the decoding that will follow.
+    look.charge(len(packed) // 2 + len(contents.bytecode))  # For the decoding that will follow.
     return loaded
 
 

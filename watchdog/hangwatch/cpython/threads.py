@@ -10,7 +10,7 @@ from hangwatch.cpython.look import Look
 
 MAX_THREADS = 4096
 KEPT_AT_EACH_END = 100
-_MAX_LISTED, _MAX_DEPTH = 16_384, 50_000
+_MAX_LISTED, _MAX_DEPTH, _MAX_RETURNED = 16_384, 50_000, 32
 _ATTEMPTS, _GLANCES = 8, 20
 # From this value up, the owner says that a frame only marks an entry from C.
 _SHIM = 3
@@ -40,36 +40,42 @@ def _current_frame(look: Look, state: int) -> int:
     return frame
 
 
-def _is_outermost(look: Look, status: int) -> bool:
+def _is_outermost(look: Look, address: int, status: int) -> bool:
     """A frame that has returned or yielded has no caller either."""
     if look.minor >= 12:
         return status >= _SHIM
     if look.minor == 11:
         return status != _OWNED_BY_GENERATOR
-    return status in _RUNNING[look.minor]
+    # A generator can be resumed between the copying of its caller and of its status.
+    record, running = look.layout.frame, _RUNNING[look.minor]
+    back, again, *_ = record.arrange(record.shape.unpack(look.fresh(address, record.shape.size)))
+    return status in running and again in running and not back
 
 
 def _chain(look: Look, address: int) -> tuple[dict[int, RawFrame], bool]:
     """The frames from `address` outwards, and whether that reached the outermost."""
     chain: dict[int, RawFrame] = {}
+    seen: set[int] = set()
     running = _RUNNING.get(look.minor)
     unpack, shape, arrange = look.unpack, look.layout.frame.shape, look.layout.frame.arrange
     for _ in range(_MAX_DEPTH):
+        if address in seen:
+            raise Torn
+        seen.add(address)
         raw = arrange(unpack(shape, address))
         back, status = raw[0], raw[1]
-        if address in chain or back == address:
-            raise Torn
         if running is None:
             if status < _SHIM:
                 chain[address] = raw
-        elif status in running:
+        # A caller that is not running but has references is being traced.
+        elif status in running or (chain and look.word(address)):
             chain[address] = raw
-        elif chain:  # It is being traced, or else has been freed since its callee was read.
-            if not look.word(address):
-                raise Torn
-            chain[address] = raw
+        elif len(seen) > _MAX_RETURNED:  # This may be the list of free frames.
+            raise Torn
+        else:  # It has returned, and so have its callees.
+            chain.clear()
         if not back:
-            if not _is_outermost(look, status):
+            if not _is_outermost(look, address, status):
                 raise Torn
             return chain, True
         address = back
