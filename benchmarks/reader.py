@@ -1,0 +1,96 @@
+"""What one look at a Python process costs, for each interpreter: python -m benchmarks.reader"""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from hangwatch.cpython.interpreter import find_interpreter
+from tests.cpython.subjects import MINORS, Subject, installed
+from tests.support import Sandbox
+
+# With the main thread that makes four threads, and about 40 frames.
+TYPICAL = """
+    class Trainer:
+        def __init__(self):
+            self.step, self.name, self.losses = 1000, "run", [0.5] * 10
+        def fit(self, epochs):
+            for epoch in range(epochs):
+                self.epoch(epoch, {"rate": 0.1, "size": 32})
+        def epoch(self, epoch, options):
+            for index, batch in enumerate([[1, 2, 3]] * 50):
+                self.train(batch, 4)
+        def train(self, batch, layers):
+            loss = 0.25 * layers
+            return self.train(batch, layers - 1) if layers else park()
+
+    for _ in range(3):
+        parked(Trainer().fit, 10)
+"""
+DEEP = """
+    sys.setrecursionlimit(10_000)
+    threading.stack_size(64 << 20)
+    def descend(depth):
+        return descend(depth - 1) if depth else park()
+    parked(descend, 5000)
+"""
+CROWDED = "threading.stack_size(1 << 18); [start(park) for _ in range(2000)]"
+
+
+def stacks(heap):
+    return heap.threads()
+
+
+def digests(heap, frames_in_each=None):
+    for thread in heap.threads():
+        for frame in thread.frames[:frames_in_each]:
+            for address in (*frame.locals.values(), *heap.iterators(frame).values()):
+                heap.digest(address, 1)
+
+
+def milliseconds(interpreter, look, repeats):
+    times = []
+    for _ in range(repeats):
+        started = time.thread_time()
+        with interpreter.open() as heap:
+            look(heap)
+        times.append(time.thread_time() - started)
+    return 1000 * statistics.median(times)
+
+
+def measure(sandbox, python):
+    subject = Subject(sandbox, python)
+    subject.run(TYPICAL)
+    subject.settle()
+    interpreter = find_interpreter(subject.pid)
+    row = [
+        milliseconds(interpreter, digests, 1),
+        milliseconds(interpreter, stacks, 200),
+        milliseconds(interpreter, lambda heap: digests(heap, 3), 200),
+        milliseconds(interpreter, digests, 200),
+    ]
+    for program in (DEEP, CROWDED):
+        subject = Subject(sandbox, python)
+        subject.run(program)
+        subject.settle()
+        row.append(milliseconds(subject.interpreter, stacks, 3))
+    return row
+
+
+def main():
+    columns = ("first look", "stacks", "+ 3 frames", "+ all", "5,000 deep", "2,000 threads")
+    print("Median CPU time in ms. '+' adds digests, one level deep, of each thread's locals.")
+    print(f"{'':6}" + "".join(f"{column:>15}" for column in columns))
+    pythons = {minor: path for path, minor in installed().items() if minor in MINORS}
+    for minor, python in sorted(pythons.items()):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.closing(Sandbox(Path(folder).resolve())) as sandbox,
+        ):
+            row = measure(sandbox, python)
+        print(f"3.{minor:<4}" + "".join(f"{value:15.2f}" for value in row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+from tests.cpython.subjects import python, subject  # noqa: F401

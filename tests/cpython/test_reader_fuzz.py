@@ -1,0 +1,159 @@
+"""Replays the memory that one look read, with seeded damage. READER_FUZZ_ROUNDS runs it longer."""
+
+import contextlib
+import dataclasses
+import os
+import random
+import time
+
+from hangwatch.cpython.errors import Exhausted
+from hangwatch.cpython.heap import Heap
+from hangwatch.cpython.look import Look, Runtime
+from hangwatch.linux.memory import Memory
+
+ROUNDS = int(os.environ.get("READER_FUZZ_ROUNDS", "16"))
+PAGE = 4096
+PROGRAM = """
+    import asyncio, collections, functools, itertools
+
+    class Thing:
+        __slots__ = ("a", "__dict__")
+    class Other:
+        def method(self): pass
+    async def waiting(future):
+        for _ in "abc":
+            await future
+
+    def work(cell):
+        thing, other, loop = Thing(), Other(), asyncio.new_event_loop()
+        thing.a = other.a = thing.b = [thing, 2**70, 2**999, 1.5, 1j, "é🙂", b"x", bytearray(3)]
+        table, items, queue = {"a": 1, 0: None}, {1, (2,)}, collections.deque(range(70))
+        method, native, partial, kind = other.method, items.add, functools.partial(len), Other
+        sliced, big = itertools.islice(iter(table), 5), iter(range(2**70))
+        closure, task = lambda: cell, loop.create_task(waiting(loop.create_future()))
+        coroutine = task.get_coro()
+        coroutine.send(None)
+        for _ in enumerate(zip(range(9), queue)):
+            try:
+                park()
+            finally:
+                pass
+"""
+
+
+class Recording:
+    """Serves pages from `memory` and keeps them, or without it serves only those kept."""
+
+    def __init__(self, pages, memory=None):
+        self.pages = pages
+        self._memory = memory
+
+    def read(self, address, size):
+        assert 0 <= size <= 4 << 20
+        parts = []
+        for start in range(address - address % PAGE, address + size, PAGE):
+            if self._memory and start not in self.pages:
+                self.pages[start] = self._memory.read(start, PAGE)
+            if not self.pages.get(start):
+                break
+            parts.append(self.pages[start])
+        return b"".join(parts)[address % PAGE :][:size]
+
+    def close(self):
+        pass
+
+
+class Spy(Look):
+    """Notes the words that are used, since damage elsewhere in their pages would go unread."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.used = set()
+
+    def _note(self, address, size):
+        self.used.update(range(address & -8, address + min(size, 256), 8))
+
+    def word(self, address):
+        self._note(address, 8)
+        return super().word(address)
+
+    def unpack(self, shape, address):
+        self._note(address, shape.size)
+        return super().unpack(shape, address)
+
+    def read(self, address, size):
+        self._note(address, size)
+        return super().read(address, size)
+
+
+def ask_everything(look):
+    answers = []
+    with Heap(look) as heap:
+        threads = heap.threads()
+        answers += [heap.thread_objects(), heap.task_count(), list(map(heap.is_moving, threads))]
+        for owner in threads + heap.tasks():
+            for frame in owner.frames[:2]:
+                answers += [frame.line, frame.code.instructions, heap.item(frame.globals, "gate")]
+                for at in (*frame.locals.values(), *heap.iterators(frame).values()):
+                    answers += [
+                        *(heap.type_name(at), heap.native_type(at), heap.number(at)),
+                        *(heap.text(at, 99), heap.length(at), heap.left(at), heap.wrapped(at)),
+                        *(heap.item(at, "a"), heap.item(at, 0), heap.attribute(at, "a")),
+                        *(heap.class_attribute(at, "add"), heap.callee(at)),
+                        *(len(heap.generator_frames(at)), heap.digest(at, 3, blur=bytes.lower)),
+                    ]
+    return answers
+
+
+def damaged(pages, used, generator):
+    pages = dict(pages)
+
+    def word_at(address):
+        return int.from_bytes(pages[address & -PAGE][address % PAGE :][:8], "little")
+
+    for address in generator.sample(used, generator.choice((3, 10, 30, 100))):
+        old = word_at(address)
+        new = generator.choice(
+            (
+                *(0, -1, 1 << 31, 1 << 39, (1 << 63) - 1, 1 << 63, generator.getrandbits(64)),
+                *(old ^ 1 << generator.randrange(64), old + 1, old - 8),
+                # Pointers that lead in a circle, or to an object of another kind.
+                *(address - 8 * generator.randrange(8), word_at(generator.choice(used))),
+            )
+        )
+        page, at = pages[address & -PAGE], address % PAGE
+        pages[address & -PAGE] = (
+            page[:at] + (new % (1 << 64)).to_bytes(8, "little") + page[at + 8 :]
+        )
+    return pages
+
+
+def test_damaged_memory_gives_only_unknowns(subject):
+    subject.run(PROGRAM)
+    subject.park("work(0)")
+    known = subject.interpreter.runtime
+
+    def cold():
+        return Runtime(known.layout, known.offsets, known.address, known.hash_secret)
+
+    pages = {}
+    with Memory(subject.pid) as memory:
+        spy = Spy(cold(), Recording(pages, memory), 50_000)
+        expected = ask_everything(spy)
+    assert ask_everything(Look(cold(), Recording(pages), 50_000)) == expected
+    used = sorted(address for address in spy.used if pages.get(address & -PAGE))
+    for seed in range(ROUNDS):
+        # Every other round begins with what an undamaged look has left in the caches.
+        runtime = cold()
+        if seed % 2:
+            caches = {
+                name: dict(value)
+                for name, value in vars(spy.runtime).items()
+                if isinstance(value, dict)
+            }
+            runtime = dataclasses.replace(runtime, **caches)
+        source = Recording(damaged(pages, used, random.Random(seed)))
+        started = time.process_time()
+        with contextlib.suppress(Exhausted):
+            ask_everything(Look(runtime, source, 50_000))
+        assert time.process_time() - started < 2, seed
