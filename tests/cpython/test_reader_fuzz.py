@@ -1,15 +1,22 @@
 """Replays the memory that one look read, with seeded damage. READER_FUZZ_ROUNDS runs it longer."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import random
 import time
 
+import pytest
+
+from hangwatch.cpython.code import Code
 from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.heap import Heap
 from hangwatch.cpython.look import Look, Runtime
+from hangwatch.cpython.scope import Resolver
+from hangwatch.cpython.state import is_in_unknown_code, read_states
 from hangwatch.linux.memory import Memory
+from tests.cpython.subjects import frame_of
 
 ROUNDS = int(os.environ.get("READER_FUZZ_ROUNDS", "16"))
 PAGE = 4096
@@ -38,6 +45,36 @@ PROGRAM = """
                 park()
             finally:
                 pass
+"""
+LOOPS = """
+    import os, queue
+
+    class Poller:
+        limit, status = 9, {"done": False, "steps": [1.5]}
+        @property
+        def is_done(self):
+            return self.status["done"] or self.status["steps"][0] > self.limit
+    def batches(size):
+        while size < 2**70:
+            size += 1
+            yield size
+
+    def poll(poller, deadline):
+        inbox, tries, done = queue.SimpleQueue(), 0, False
+        inbox.put(("a", poller))
+        for batch in batches(0):
+            while not done and tries < poller.limit and len(poller.status) and not poller.is_done:
+                name, item = inbox.get()
+                poller.status[name], pause = os.getpid(), 0.0
+                try:
+                    with threading.Lock():
+                        time.sleep(pause)
+                        park()
+                except OSError:
+                    tries += 1
+                    continue
+                if time.monotonic() > deadline or inbox.empty():
+                    done = True
 """
 
 
@@ -105,6 +142,16 @@ def ask_everything(look):
     return answers
 
 
+def ask_for_states(look):
+    with Heap(look) as heap:
+        resolver = Resolver(heap, set())
+        return [
+            (read_states(resolver, owner.frames), is_in_unknown_code(resolver, owner.frames[0]))
+            for owner in heap.threads() + heap.tasks()
+            if owner.frames
+        ]
+
+
 def damaged(pages, used, generator):
     pages = dict(pages)
 
@@ -128,9 +175,31 @@ def damaged(pages, used, generator):
     return pages
 
 
-def test_damaged_memory_gives_only_unknowns(subject):
+def damaged_code(code, generator):
+    """Most damage to opcodes is refused outright, so more is done to their arguments."""
+    contents = code._contents
+    bytecode = bytearray(contents.bytecode)
+    for each in generator.choices(code.instructions, k=generator.choice((1, 2, 4))):
+        at, other = each.offset, generator.choice(code.instructions).offset
+        if generator.random() < 0.5:
+            bytecode[at : at + 2] = bytecode[other : other + 2]
+        else:
+            bytecode[at + 1] = generator.randrange(max(bytecode[at + 1] * 2, 4)) % 256
+    return Code(code._layout, contents._replace(bytecode=bytes(bytecode)))
+
+
+@pytest.fixture(scope="module")
+def poller(subject):
+    """The identifier of the thread in `poll`."""
     subject.run(PROGRAM)
+    subject.run(LOOPS)
     subject.park("work(0)")
+    return subject.park("poll(Poller(), 0)")
+
+
+@pytest.mark.usefixtures("poller")
+@pytest.mark.parametrize("ask", [ask_everything, ask_for_states])
+def test_damaged_memory_gives_only_unknowns(subject, ask):
     known = subject.interpreter.runtime
 
     def cold():
@@ -139,8 +208,8 @@ def test_damaged_memory_gives_only_unknowns(subject):
     pages = {}
     with Memory(subject.pid) as memory:
         spy = Spy(cold(), Recording(pages, memory), 50_000)
-        expected = ask_everything(spy)
-    assert ask_everything(Look(cold(), Recording(pages), 50_000)) == expected
+        expected = ask(spy)
+    assert ask(Look(cold(), Recording(pages), 50_000)) == expected
     used = sorted(address for address in spy.used if pages.get(address & -PAGE))
     for seed in range(ROUNDS):
         # Every other round begins with what an undamaged look has left in the caches.
@@ -155,5 +224,20 @@ def test_damaged_memory_gives_only_unknowns(subject):
         source = Recording(damaged(pages, used, random.Random(seed)))
         started = time.process_time()
         with contextlib.suppress(Exhausted):
-            ask_everything(Look(runtime, source, 50_000))
+            ask(Look(runtime, source, 50_000))
         assert time.process_time() - started < 2, seed
+
+
+def test_damaged_bytecode_gives_only_unknowns(subject, poller):
+    looping = 0
+    with subject.open() as heap:
+        whole = frame_of(heap, poller, "poll")
+        for seed in range(8 * ROUNDS):
+            frame, resolver = copy.copy(whole), Resolver(heap, set())
+            frame.code = damaged_code(whole.code, random.Random(seed))
+            heap.allow(50_000)
+            with contextlib.suppress(Exhausted):
+                (state,) = read_states(resolver, [frame])
+                assert is_in_unknown_code(resolver, frame) in (True, False), seed
+                looping += bool(state.loops)
+    assert looping >= ROUNDS, "too little of the damage got past the decoder"
