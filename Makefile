@@ -35,6 +35,6 @@ accuracy: .venv/dev.installed
 # Every figure in docs/figures.md but accuracy. The agent's need root. An installed wheel has bytecode.
 bench: .venv/dev.installed .venv/bench.installed
 	$(BIN)/python -m compileall -q watchdog agent
-	for name in agent costs injob 'triage mixed failures' hub sudden_death comparison; do \
+	for name in agent costs reader injob 'triage mixed failures' hub sudden_death comparison; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done

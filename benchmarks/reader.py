@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from hangwatch.cpython.interpreter import find_interpreter
+from hangwatch.cpython.scope import Resolver
+from hangwatch.cpython.state import read_states
 from tests.cpython.subjects import MINORS, Subject, installed
 from tests.support import Sandbox
 
@@ -42,11 +44,17 @@ def stacks(heap):
     return heap.threads()
 
 
-def digests(heap, frames_in_each=None):
+def digests(heap):
     for thread in heap.threads():
-        for frame in thread.frames[:frames_in_each]:
+        for frame in thread.frames:
             for address in (*frame.locals.values(), *heap.iterators(frame).values()):
                 heap.digest(address, 1)
+
+
+def states(heap):
+    resolver = Resolver(heap, set())
+    for thread in heap.threads():
+        read_states(resolver, thread.frames)
 
 
 def milliseconds(interpreter, look, repeats):
@@ -65,10 +73,10 @@ def measure(sandbox, python):
     subject.settle()
     interpreter = find_interpreter(subject.pid)
     row = [
-        milliseconds(interpreter, digests, 1),
+        milliseconds(interpreter, states, 1),
         milliseconds(interpreter, stacks, 200),
-        milliseconds(interpreter, lambda heap: digests(heap, 3), 200),
         milliseconds(interpreter, digests, 200),
+        milliseconds(interpreter, states, 200),
     ]
     for program in (DEEP, CROWDED):
         subject = Subject(sandbox, python)
@@ -79,8 +87,8 @@ def measure(sandbox, python):
 
 
 def main():
-    columns = ("first look", "stacks", "+ 3 frames", "+ all", "5,000 deep", "2,000 threads")
-    print("Median CPU time in ms. '+' adds digests, one level deep, of each thread's locals.")
+    columns = ("first look", "stacks", "+ locals", "+ states", "5,000 deep", "2,000 threads")
+    print("Median CPU time in ms. '+' adds digests of all locals, or the states that are judged.")
     print(f"{'':6}" + "".join(f"{column:>15}" for column in columns))
     pythons = {minor: path for path, minor in installed().items() if minor in MINORS}
     for minor, python in sorted(pythons.items()):

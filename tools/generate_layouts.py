@@ -57,6 +57,7 @@ FIELDS = {
     "code_keyword_only": {9: "PyCodeObject.co_kwonlyargcount"},
     "code_first_line": {9: "PyCodeObject.co_firstlineno"},
     "code_name": {9: "PyCodeObject.co_name"},
+    "code_qualified_name": {11: "PyCodeObject.co_qualname"},
     "code_file": {9: "PyCodeObject.co_filename"},
     "code_names": {9: "PyCodeObject.co_names"},
     "code_constants": {9: "PyCodeObject.co_consts"},

@@ -53,9 +53,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     ] = "report"
 
     def with_values(self, values: Mapping[str, object]) -> "Policy":
-        """Keep patterns are added to those that it has. Other values replace its own."""
-        if isinstance(added := values.get("keep"), tuple):
-            values = {**values, "keep": (*self.settings.keep, *added)}
+        """Patterns are added to those that it has. Other values replace its own."""
+        for name in ("keep", "ignore"):
+            if isinstance(added := values.get(name), tuple):
+                values = {**values, name: (*getattr(self.settings, name), *added)}
         return options.with_values(self, values)
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from hangwatch.bus.control import ProcessStatus, UnitStatus
+from hangwatch.explain.signs import sign_text
 from hangwatch.judge.judge import Assessment
 from hangwatch.linux import procfs
 from hangwatch.linux.access import may_trace_anything
@@ -34,6 +35,7 @@ def _units(assessment: Assessment, stalls: Sequence[Stall]) -> tuple[UnitStatus,
             test=unit.test,
             quiet_seconds=round(view.now - max(assessment.progress.get(unit.key, view.now), 0), 1),
             stalled=unit.key in stalled,
+            last_sign=sign_text(view, sign) if (sign := assessment.signs.get(unit.key)) else None,
             processes=tuple(
                 ProcessStatus(pid=p.pid, role=view.role(p), rank=view.rank(p))
                 for p in unit.live[:MAX_SHOWN_PROCESSES]

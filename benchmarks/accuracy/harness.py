@@ -29,6 +29,7 @@ class Case:
     test: str | None = None
     absent_ranks: list = field(default_factory=list)
     mentions: str | None = None
+    shows: list = field(default_factory=list)
     finished: int = 0
     needs_run: bool = False
 
@@ -99,6 +100,8 @@ def verdict_faults(case, incident, marks):
     summary = incident["summary"].replace(case.path.stem, "")
     if case.mentions and not re.search(f"(?i)(?<![a-z]){re.escape(case.mentions)}", summary):
         faults.append(f"summary lacks {case.mentions}")
+    whole = json.dumps(incident).replace(case.path.stem, "")
+    faults += [f"incident lacks {words}" for words in case.shows if words not in whole]
     processes = {process["pid"]: process for process in incident["processes"]}
     for mark in _marked(marks, "waiter", "culprit"):
         process = processes.get(mark["pid"], {"threads": [], "rank": None})

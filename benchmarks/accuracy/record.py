@@ -24,7 +24,7 @@ from hangwatch.watch.watcher import Watcher
 from tests.support import ROOT, Sandbox
 
 RECORDINGS = ROOT / "tests/judge/data"
-_STEPS_AFTER_THE_VERDICT = 6
+_STEPS_AFTER_THE_VERDICT = 9
 
 
 class Recording(msgspec.Struct):

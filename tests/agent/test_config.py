@@ -52,7 +52,7 @@ def test_the_sample_shows_every_option_at_its_default(load):
     defaults = Config(given={}, policy=Policy(), scope=config.scope)
     for name in ("retention", "max_store_size", "max_kills_per_minute", "metrics"):
         assert getattr(config, name) == getattr(defaults, name)
-    examples = {name: config.given[name] for name in ("keep", "incident_dir", "publish")}
+    examples = {name: config.given[name] for name in ("keep", "ignore", "incident_dir", "publish")}
     assert config.policy == Policy().with_values(examples)
     assert len(config.rules) == 3
 
@@ -78,6 +78,11 @@ def test_rules_apply_in_order(load):
     assert chosen(job(1001, "pytest nightly")) == chosen(job(1000)) == ("report", ("a",))
     assert chosen(job(cgroup=runner)) == ("auto", ("a", "b"))
     assert chosen(job(1000, "pytest nightly", runner)) == ("kill", ("a", "b"))
+
+
+def test_a_rule_adds_to_what_is_ignored(load):
+    config = load("ignore = 'a'\n[[rule]]\nuser = 0\nignore = ['b']")
+    assert config.policy_for(job(0)).settings.ignore == ("a", "b")
 
 
 def test_no_rule_undoes_a_dry_run(load):

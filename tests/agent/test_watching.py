@@ -70,6 +70,7 @@ def test_ranks_started_one_by_one_are_one_job(machine):
     assert len(machine.status()["jobs"]) == 1
     shown = machine.run("hangwatch", "status").stdout
     assert "STALLED" in shown and "ranks 0, 1" in shown
+    assert "last progress: " in shown
 
 
 def test_what_run_or_attach_covers_is_not_reported_again(machine):

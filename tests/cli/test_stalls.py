@@ -267,6 +267,8 @@ def test_a_stall_is_found_without_stacks(sandbox, py_spy, reason):
         f"""
         from hangwatch.linux import tools
         tools.py_spy_path = lambda: {fake and str(fake)!r}
+        from hangwatch.observe.stacks import StackReader
+        StackReader.read_states = lambda *_: None  # As for an interpreter that it does not know.
         from hangwatch.cli.main import main
         main()
     """,
@@ -289,7 +291,7 @@ def test_once_prints_stacks_and_a_verdict_and_ends_nothing(sandbox):
 
 
 def test_once_on_a_working_job(sandbox):
-    job = sandbox.start(sys.executable, sandbox.write("job.py", "while True:\n    pass"))
+    job = sandbox.start(sys.executable, sandbox.write("job.py", "n = 0\nwhile True: n += 1"))
     result = sandbox.run(HANGWATCH, "attach", job.pid, "--once")
     assert result.returncode == 0
     assert "no stall" in result.stdout

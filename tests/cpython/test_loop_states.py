@@ -134,6 +134,71 @@ def test_a_while_loop_counts_down(job, body, in_function):
     assert job.left == {4}
 
 
+HELPERS = """
+    import decimal, sys, uuid
+    day, one = datetime.date(2024, 1, 1), datetime.timedelta(1)
+    def days(first):
+        while first < datetime.date.max:
+            yield first
+            first += one
+    def step():
+        turn.wait()
+        box.count += 1
+        return box.count, box.count > 99
+"""
+
+
+@cases(
+    ("body", "sign"),
+    date=("at = day\nwhile at < day.max:\n turn.wait()\n at += one", "awaited"),
+    decimal=("x = decimal.Decimal(1)\nwhile x < 9:\n turn.wait()\n x += x / 100", "awaited"),
+    generated_dates=("for at in days(day): turn.wait()", "awaited"),
+    step=("seen = done = 0\nwhile not done: seen, done = step()", "received"),
+    popped=("todo = list('abc')\nwhile True:\n item = todo.pop()\n turn.wait()", "taken"),
+    ids=("for key in map(str, iter(uuid.uuid4, None)): turn.wait()", "taken"),
+)
+def test_slow_work_that_no_number_counts_shows_a_change(job, body, sign):
+    assert sign in job.start(body, HELPERS).changes()
+
+
+def test_a_loop_counts_down_to_what_its_callee_raises(job):
+    given = """
+        def step():
+            turn.wait()
+            box.count += 1
+            if box.count == 5:
+                print("done")
+                raise StopIteration
+    """
+    assert job.start("while True: step()", given).left == {5}
+    assert job.step().left == {4}
+
+
+@cases(
+    "body",
+    end="end = time.monotonic() + 900\nwhile time.monotonic() < end: turn.wait()",
+    start="start = time.time()\nwhile time.time() - start < 900: turn.wait()",
+    elapsed="start, s = time.time(), 0\nwhile s < 900:\n turn.wait()\n s = time.time() - start",
+)
+def test_a_loop_that_only_the_clock_ends_counts_down(job, body):
+    (first,) = job.start(body).left
+    (second,) = job.step().left
+    assert 900 - PATIENCE < second < first <= 900
+
+
+def test_an_argument_that_changes_during_a_call_is_no_new_one(job):
+    given = """
+        def poll(client):
+            while not client.done:
+                client.count += 1
+                turn.wait()
+        class Client: done, count = False, 0
+    """
+    before = job.start("poll(Client())", given).state
+    assert job.step().state.digest != before.digest
+    assert job.state.arguments == before.arguments
+
+
 def test_a_length_counts_down(job):
     assert job.start("out = []\nwhile len(out) < 5:\n turn.wait()\n out.append(0)").left == {5}
     assert job.step().left == {4}
@@ -199,7 +264,8 @@ def test_a_loop_is_endless_if_nothing_but_an_error_leaves_it(job, body, is_endle
 )
 def test_a_loop_is_timed_if_only_the_clock_ends_it(job, body, is_timed):
     loop = job.start(body, "end = time.monotonic() + 9999").loop
-    assert (loop.is_timed, loop.is_endless, loop.countdowns) == (is_timed, False, ())
+    assert (loop.is_timed, loop.is_endless) == (is_timed, False)
+    assert is_timed or loop.countdowns == ()
     assert job.changes() == set()
 
 
@@ -321,16 +387,41 @@ def test_a_loop_that_waits_for_its_next_item_is_taking(job):
     unknown_named_sleep=("sleep(b'')", {Effect.HIDDEN}),
     unknown_in_a_list=("n = len(steps[n * 0](b''))", {Effect.HIDDEN}),
     unknown_as_argument=("n = max([b''], key=zlib.crc32)", {Effect.HIDDEN}),
+    stateless=("n = hashlib.sha1(json.dumps(box.status).encode()).hexdigest()", set()),
+    getter=("n = turn.is_set()", set()),
+    lock=("with lock: n = 1", set()),
+    returns_under_a_lock=("n = future.done()", set()),
+    unknown_manager=("with sink: pass", {Effect.HIDDEN}),
+    unnamed_manager=("with io.BytesIO(): pass", {Effect.HIDDEN}),
 )
 def test_effects(job, line, effects):
     given = """
         log, sleep, steps = logging.getLogger("job"), zlib.crc32, [zlib.compress]
         zero = os.open("/dev/zero", os.O_RDONLY)
+        import concurrent.futures, hashlib, json, threading
+        lock, future = threading.Lock(), concurrent.futures.Future()
         def say(): print("waiting", file=sink)
         def check(): return zlib.crc32(b"")
     """
     job.start(f"n = 0\nwhile True:\n {line}\n turn.wait()", given)
     assert set(job.loop.effects) == {Effect.YIELDS, *effects}
+
+
+@cases(
+    ("items", "effects"),
+    counter=("itertools.count()", set()),
+    plain_generator=("plain", set()),
+    generator_that_calls_out=("calling", {Effect.HIDDEN}),
+)
+def test_a_loop_has_the_effects_of_what_it_iterates(job, items, effects):
+    given = """
+        def same(function, argument):
+            while True: yield function(argument)
+        plain, calling = same(abs, 0), same(zlib.crc32, b"")
+    """
+    job.start(f"for _ in {items}: turn.wait()", given)
+    assert set(job.loop.effects) == {Effect.YIELDS, *effects}
+    assert job.state.steady == job.step().state.steady
 
 
 def test_a_sleep_yields_by_any_name(job):

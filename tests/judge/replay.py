@@ -9,11 +9,19 @@ from benchmarks.accuracy import record
 from hangwatch.explain.describe import describe_stall
 from hangwatch.incident.model import Incident
 from hangwatch.judge.judge import Judge
-from hangwatch.observe.model import Snapshot
+from hangwatch.observe.model import Look, Snapshot
 
 load = functools.cache(record.load)
 replace = msgspec.structs.replace
 _BLANK = Incident(id="", created_at="", host="", kind="stall", cause=None, summary="")
+
+
+def _holds_nothing_up(judge, following):
+    """As in the watcher, a look at newcomers alone puts no verdict off."""
+    if not isinstance(following, Look):
+        return following is not None
+    newcomers = {p.pid for p in judge.history.live() if p.first_seen == judge.history.now}
+    return bool(following.request.stacks) and newcomers.issuperset(following.request.stacks)
 
 
 def first_verdict(observations, settings):
@@ -21,7 +29,7 @@ def first_verdict(observations, settings):
     judge = Judge(settings)
     for observation, following in itertools.pairwise([*observations, None]):
         judge.learn(observation)
-        verdicts = judge.assess(last_chance=isinstance(following, Snapshot)).verdicts
+        verdicts = judge.assess(last_chance=_holds_nothing_up(judge, following)).verdicts
         if verdicts and isinstance(observation, Snapshot):
             return verdicts[0]
     return None

@@ -215,7 +215,7 @@ def test_a_loop_that_is_seen_at_one_file_after_another_works_until_they_repeat(f
         if isinstance(seen, Snapshot) and turn % 2 == 0:
             number = next(numbers)
             probe = Probe(kind="path", target=f"/job/{number}", succeeded=False)
-            trace = Trace(pid=seen.root, tid=seen.root, probes=(probe,), visited=(number,))
+            trace = Trace(pid=seen.root, tid=seen.root, calls=1, probes=(probe,), visited=(number,))
             observations.append(Look(request=Request(), traces=(trace,)))
     assert (first_verdict(observations, recording.settings) is None) == is_work
 
@@ -312,3 +312,15 @@ def test_auto_spares_a_launcher_in_one_long_pause_of_its_monitor():
     view = verdict_of("hung/torchrun_rank_starved_of_data", pausing).graph.view
     [wait] = (view.wait(p) for p in view.history.live() if view.role(p) == "launcher")
     assert (wait.rule.name, wait.one_sleep) == ("torchrun", pytest.approx(600))
+
+
+def test_a_crash_loop_gets_the_whole_stall_timeout_since_the_next_worker_may_live():
+    assert confidence(verdict_of("hung/pool_respawns_for_ever")) != "certain"
+
+
+def test_a_crash_loop_is_found_though_most_workers_are_seen_only_as_they_exit():
+    def exiting(process):
+        is_worker = "--multiprocessing-fork" in process.argv
+        return replace(process, argv=()) if is_worker and process.pid % 3 else process
+
+    assert verdict_of("hung/pool_respawns_for_ever", exiting).cause == "crash-loop"

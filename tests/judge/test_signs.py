@@ -1,9 +1,10 @@
 """Each sign of progress, where it fires and where it does not, from constructed observations."""
 
 import pytest
+from msgspec.structs import replace
 
 from hangwatch.cpython.model import Countdown, FrameState, Loop
-from hangwatch.judge.progress.activity import BULK_BYTES, Activity
+from hangwatch.judge.progress.activity import BULK_BYTES, Activity, transfers
 from hangwatch.judge.progress.signs.course import Course
 from hangwatch.judge.progress.signs.deeds import NewDeeds
 from hangwatch.judge.progress.signs.loops import HORIZON, RETRY_HORIZON, LoopAdvance
@@ -11,7 +12,8 @@ from hangwatch.judge.progress.signs.places import NewPlace
 from hangwatch.judge.progress.signs.reading import MAX_SEEN, Level, Reading, Seen
 from hangwatch.judge.progress.signs.states import NewState
 from hangwatch.libraries.rules import Effect
-from hangwatch.observe.model import Line, Probe, Trace
+from hangwatch.linux.model import Blocked
+from hangwatch.observe.model import Line, Probe, ThreadSample, Trace
 from hangwatch.sameness import without_numbers, without_times
 
 NOTHING = set()
@@ -63,7 +65,22 @@ def test_a_running_thread_reaches_no_new_place():
 
 def test_a_line_in_a_library_is_a_place_once_the_thread_stays_there():
     looks = [[level(), level(line, user=False)] for line in (1, 2, 3, 3, 3)]
-    assert signs(NewPlace(), looks)[1:] == [NOTHING, NOTHING, {Activity.NEW_PLACE}, NOTHING]
+    assert signs(NewPlace(), looks)[1:] == [
+        NOTHING, NOTHING, {Activity.SIDESTEP}, {Activity.NEW_PLACE},
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("then", "sign"), [(1, NOTHING), (2, {Activity.NEW_PLACE}), (3, {Activity.NEW_PLACE})]
+)
+def test_a_loops_rare_line_is_a_new_place_only_if_it_does_not_go_back(then, sign):
+    assert signs(NewPlace(), map(level, (1, 1, 2, then)))[2:] == [{Activity.SIDESTEP}, sign]
+
+
+def test_a_line_that_another_thread_has_reached_is_no_new_place():
+    shared = Seen()
+    assert signs(NewPlace(shared), map(level, (1, 2)))[1] == {Activity.NEW_PLACE}
+    assert signs(NewPlace(shared), map(level, (1, 2)))[1] == NOTHING
 
 
 # Loops
@@ -454,3 +471,26 @@ def test_other_numbers_make_a_new_line_with_the_same_wording(template):
 
 def test_other_words_make_a_new_wording():
     assert without_numbers(b"loading shard 1") != without_numbers(b"saving shard 1")
+
+
+def inside_a_runner(*effects):
+    return [level(1, loop(Effect.HIDDEN), user=False), level(2, loop(*effects), digest=7)]
+
+
+def test_one_torn_look_does_not_restart_a_livelock():
+    plain, torn = inside_a_runner(), inside_a_runner(Effect.HIDDEN)
+    assert spin_after([plain] * 3 + [torn] + [plain]) == (1.0, False, frozenset(), True)
+
+
+def test_a_loop_that_is_seen_in_its_hidden_part_starts_again_once_it_is_not():
+    plain, hidden = inside_a_runner(), inside_a_runner(Effect.HIDDEN)
+    assert spin_after([plain] * 3 + [hidden] * 2) is None
+    assert spin_after([plain] * 3 + [hidden] * 2 + [plain] * 3).since == 6.0
+
+
+@pytest.mark.parametrize(("read", "is_data"), [(0, True), (8, False)], ids=["line", "token"])
+def test_eight_bytes_from_an_event_loop_are_data_unless_they_come_back(read, is_data):
+    idle = Blocked(call="poll", reads=("anon_inode:[eventfd]",))
+    before = ThreadSample(tid=1, name="node", state="S", blocked=idle)
+    after = replace(before, written_bytes=8, write_calls=1, read_bytes=read, read_calls=read // 8)
+    assert transfers(before, after) == [(Activity.WRITE, 8, 1)] * is_data

@@ -5,53 +5,10 @@ import pytest
 from hangwatch.judge.stacks import read_threads, sets_alarm
 from hangwatch.observe.stacks import read_stack
 from tests.processes import blocked_in, sample, start
-from tests.support import wait_for
-
-THREADS = """
-    import queue, threading, time
-    done, results = threading.Event(), queue.Queue()
-    def names_it():
-        time.sleep(1000)
-        done.set()
-    def holds_it(event):
-        time.sleep(1000)
-    def only_looks():
-        while not done.is_set():
-            time.sleep(1000)
-    def unrelated():
-        time.sleep(1000)
-    for target, *args in [names_it], [holds_it, done], [only_looks], [unrelated]:
-        threading.Thread(target=target, args=args, name=target.__name__).start()
-    print(flush=True)
-    {}
-"""
 
 
 def dump(pid):
     return read_stack(sample(pid), native=False, deadline=60)
-
-
-@pytest.mark.parametrize(
-    ("wait", "feeders"),
-    [
-        ("done.wait()", {"names_it", "holds_it"}),
-        ("results.get()", set()),
-        (
-            "while threading.enumerate()[1].is_alive(): results.get()",
-            {"names_it", "holds_it", "only_looks", "unrelated"},
-        ),
-    ],
-)
-def test_feeders_are_the_threads_that_refer_to_what_the_first_waits_on(sandbox, wait, feeders):
-    job = start(sandbox, THREADS.format(wait))
-
-    def at_rest():
-        calls = [thread.blocked and thread.blocked.call for thread in sample(job.pid).threads]
-        stack = dump(job.pid) if calls == ["futex", *["sleep"] * 4] else None
-        return stack and stack.threads[0].frames[0].function.endswith("wait") and stack
-
-    threads = dict(read_threads(wait_for(at_rest, "every thread to wait"), ""))
-    assert {threads[tid].name for tid in threads[job.pid].feeders} == feeders
 
 
 def test_only_the_users_frames_are_marked_and_quoted(sandbox):

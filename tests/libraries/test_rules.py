@@ -105,3 +105,19 @@ def test_a_failure_to_list_the_libraries_is_not_remembered(monkeypatch):
         patch.setattr(libraries, "__path__", ["/nonexistent"])
         all_libraries()
     assert all_libraries()
+
+
+@pytest.mark.parametrize(
+    ("command", "is_sidecar"),
+    [
+        ("/venv/lib/python3.11/site-packages/wandb/bin/wandb-core --pid 7", True),
+        ("/venv/bin/python /venv/bin/tensorboard --logdir runs", True),
+        ("python -m mlflow server --port 5000", True),
+        ("/venv/bin/python -u /venv/site-packages/ray/_private/log_monitor.py", True),
+        ("python train.py --logger tensorboard", False),
+        ("mlflow run .", False),
+        ("pip install wandb-core", False),
+    ],
+)
+def test_a_sidecar_is_known_by_its_program_and_not_by_an_argument(command, is_sidecar):
+    assert (program_of(command.split()) is Program.SIDECAR) == is_sidecar

@@ -12,12 +12,14 @@ from hypothesis import given, settings, strategies
 
 from hangwatch.linux import procfs, sockets
 from hangwatch.linux.table import ProcessTable
+from hangwatch.observe.dumps import parse_dump
+from hangwatch.observe.frames import MAX_FRAMES
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.origin import ci_job, read_origin
 from hangwatch.observe.polling import parse_trace, trace_thread
 from hangwatch.observe.process import ProcessReader
-from hangwatch.observe.stacks import MAX_FRAMES, parse_dump, read_stack
+from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.strays import find_strays
 from tests.processes import blocked_in, sample, start
 from tests.support import wait_for

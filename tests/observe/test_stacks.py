@@ -3,8 +3,8 @@
 import json
 import os
 
+from hangwatch.observe.dumps import parse_dump
 from hangwatch.observe.model import ProcessSample, ThreadSample
-from hangwatch.observe.stacks import parse_dump
 
 
 def test_a_thread_that_never_started_does_not_hide_its_starters_stack():

@@ -37,13 +37,17 @@ class ProcessStatus(Record, frozen=True, kw_only=True):
 
 
 class UnitStatus(Record, frozen=True, kw_only=True):
-    """A test, a pytest session between tests, a group of ranks, or the whole job."""
+    """A test, a pytest session between tests, a group of ranks, or the whole job.
+
+    `last_sign` says in words who last showed progress, and how.
+    """
 
     kind: str
     test: str | None
     quiet_seconds: float
     stalled: bool
     processes: tuple[ProcessStatus, ...]
+    last_sign: str | None = None
 
 
 class JobStatus(Record, frozen=True, kw_only=True):

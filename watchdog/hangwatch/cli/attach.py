@@ -17,6 +17,7 @@ from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.explain.describe import describe_processes, stack_groups
 from hangwatch.explain.notes import no_stall
+from hangwatch.explain.signs import sign_text
 from hangwatch.incident.model import Incident
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.linux import procfs
@@ -89,11 +90,14 @@ def _healthy_incident(watcher: Watcher) -> Incident:
     history = watcher.judge.history
     live = [process for process in history.live() if not process.sample.outside]
     watcher.look(Request(stacks=tuple(p.pid for p in live[:256] if p.sample.python)))
-    view = watcher.judge.assess().view
+    assessment = watcher.judge.assess()
+    view = assessment.view
+    signs = [sign_text(view, sign) for sign in assessment.signs.values()]
     processes, notes = describe_processes(view, live)
     return msgspec.structs.replace(
         context.blank_incident("stall", watcher.observer.origin.job),
-        summary=no_stall(has_ended=watcher.is_over, is_suspended=history.suspended),
+        summary=no_stall(signs, has_ended=watcher.is_over, is_suspended=history.suspended),
+        evidence=tuple(signs[:40]) if len(signs) > 1 else (),
         processes=processes,
         stack_groups=stack_groups(view, live),
         notes=tuple(notes),

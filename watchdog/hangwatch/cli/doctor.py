@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,11 +16,13 @@ from hangwatch.cli.options import setting_flags
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident import store
+from hangwatch.incident.model import NOT_PYTHON
 from hangwatch.linux import gpu, procfs, sockets
 from hangwatch.linux.access import stack_obstacle, tracing_remedy
+from hangwatch.linux.procfs import Stat
 from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.process import ProcessReader
-from hangwatch.observe.stacks import read_stack
+from hangwatch.observe.stacks import StackReader, read_stack
 from hangwatch.text import printable
 
 _PATIENT = """
@@ -37,6 +40,18 @@ class Check(NamedTuple):
     detail: str = ""
 
 
+@contextlib.contextmanager
+def _patient(python: str) -> Iterator[Stat]:
+    command = [python, "-I", "-c", _PATIENT]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as patient:
+        assert patient.stdout is not None
+        if not patient.stdout.readline():
+            raise HangwatchError(f"{python} exited at once")
+        if (stat := procfs.stat(patient.pid)) is None:
+            raise HangwatchError("/proc does not show our own child; to fix it, mount /proc")
+        yield stat
+
+
 def _check_stacks(sample: ProcessSample) -> Iterator[Check]:
     for subject, native in (("Python stacks", False), ("native stacks", True)):
         if (error := read_stack(sample, native=native, deadline=_STACK_SECONDS).error) is None:
@@ -47,6 +62,21 @@ def _check_stacks(sample: ProcessSample) -> Iterator[Check]:
             yield Check("FAIL", subject, f"permission denied; to fix it, {tracing_remedy()}")
         else:
             yield Check("FAIL", subject, f"{error}; to fix it, run `pip install -U py-spy`")
+
+
+def _check_states(python: str) -> Check:
+    """A job's interpreter need not be ours, so each one that is at hand is tried."""
+    subject = f"loop states of {python}"
+    try:
+        with _patient(python) as stat:
+            with contextlib.closing(ProcessReader(stat)) as reader:
+                sample = reader.sample(stat, stat.ppid, sockets.tcp_counters)
+            if (stack := (stacks := StackReader()).read_states(sample)) and not stack.error:
+                return Check("ok", subject)
+    except (OSError, HangwatchError) as error:
+        return Check("note", subject, f"it could not be started: {error}")
+    fallback = "py-spy and counters are used instead, which miss more hangs in loops"
+    return Check("note", subject, f"{stacks.obstacle or NOT_PYTHON}; {fallback}")
 
 
 def _check_signals(victim: kill.Victim) -> Check:
@@ -60,12 +90,8 @@ def _check_signals(victim: kill.Victim) -> Check:
     return Check("FAIL", "signals", "our own child could not be ended; check SELinux or AppArmor")
 
 
-def _check_process(pid: int) -> Iterator[Check]:
-    if (stat := procfs.stat(pid)) is None:
-        yield Check(
-            "FAIL", "processes", "/proc does not show our own child; to fix it, mount /proc"
-        )
-        return
+def _check_process(stat: Stat) -> Iterator[Check]:
+    pid = stat.pid
     with contextlib.closing(ProcessReader(stat)) as reader:
         sample = reader.sample(stat, stat.ppid, sockets.tcp_counters)
     yield from _check_stacks(sample)
@@ -90,11 +116,14 @@ def _check_process(pid: int) -> Iterator[Check]:
 
 
 def _checks(settings: Settings) -> Iterator[Check]:
-    command = [sys.executable, "-I", "-c", _PATIENT]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as patient:
-        assert patient.stdout is not None
-        patient.stdout.readline()
-        yield from _check_process(patient.pid)
+    try:
+        with _patient(sys.executable) as stat:
+            yield from _check_process(stat)
+    except HangwatchError as error:
+        yield Check("FAIL", "processes", str(error))
+    on_path = filter(None, map(shutil.which, ("python", "python3")))
+    for python in {os.path.realpath(p): p for p in (*on_path, sys.executable)}.values():
+        yield _check_states(python)
     try:
         store.check_writable(Path(settings.incident_dir))
         yield Check("ok", "incident folder", settings.incident_dir)

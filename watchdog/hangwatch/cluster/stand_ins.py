@@ -27,6 +27,8 @@ CAUSES: dict[Cause, str] = {
     "exit-blocked": "exit-blocked",
     "input-wait": "input-wait",
     "stopped": "stopped",
+    "livelock": "no-progress",
+    "crash-loop": "lost-worker",
     "heartbeat-missed": "heartbeat-missed",
     "test-timeout": "test-timeout",
     "no-progress": "no-progress",

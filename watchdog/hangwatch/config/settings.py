@@ -82,6 +82,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             reserved=("0", "1"),
         ),
     ] = ()
+    ignore: Annotated[
+        tuple[str, ...],
+        Option(
+            values.PATTERNS,
+            "A command line or thread name whose activity is never progress.",
+            Usage.PER_JOB,
+            shown_default="well-known sidecars",
+        ),
+    ] = ()
 
 
 OPTIONS = options_of(Settings)

@@ -24,6 +24,7 @@ class Contents(NamedTuple):
     """
 
     name: str
+    qualified_name: str
     file: str
     first_line: int
     flags: int
@@ -49,6 +50,7 @@ class Code:
         self._contents = contents
         self._positions: dict[int, tuple[int, int | None]] = {}
         self.name = contents.name
+        self.qualified_name = contents.qualified_name
         self.file = contents.file
         self.first_line = contents.first_line
         self.names = contents.names

@@ -86,6 +86,7 @@ def _contents(look: Look, address: int, header: dict[str, int], size: int) -> Co
     constants = values.first_items(look, header["constants"], _MAX_ITEMS if code else 0)
     return Contents(
         name=name,
+        qualified_name=values.text(look, header.get("qualified_name", 0), _MAX_NAME) or name,
         file=file,
         first_line=header["first_line"],
         flags=header["flags"],

@@ -3,12 +3,13 @@
 import hashlib
 import marshal
 import os
+import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hangwatch.cpython import attributes, callees, dicts, frames, iterators, values
 from hangwatch.cpython.code_loader import code_at
-from hangwatch.cpython.kinds import Kind
+from hangwatch.cpython.kinds import PACKED, Kind
 from hangwatch.cpython.layout import BODY, SIZE
 from hangwatch.cpython.look import Look, TypeInfo
 
@@ -19,6 +20,8 @@ _MAX_SET_NESTING = 4
 _KEYED = hashlib.blake2b(key=os.urandom(32), digest_size=8)
 # The last version of marshal whose output does not depend on identity or on interning.
 _BY_VALUE = 2
+_DAY, _RECENT_UPTIME = 86400.0, 60.0
+_TIMINGS = ("datetime.datetime", "datetime.timedelta")
 
 Blur = Callable[[bytes], bytes]
 
@@ -34,6 +37,14 @@ def keyed(data: bytes) -> int:
     hasher = _KEYED.copy()
     hasher.update(data)
     return int.from_bytes(hasher.digest(), "little") >> 1
+
+
+def _is_the_time(number: float) -> bool:
+    """Whether it is a recent reading of a clock, in seconds or in a smaller unit."""
+    if isinstance(number, float) and 0 <= time.monotonic() - number < _RECENT_UPTIME:
+        return True
+    now = time.time()
+    return number > _DAY and any(abs(number / unit - now) < _DAY for unit in (1, 1e3, 1e6, 1e9))
 
 
 class _Walk:
@@ -53,7 +64,7 @@ class _Walk:
 
     def describe(self, address: int, depth: int) -> bytes:
         outer, self._queue = self._queue, [(address, depth)]
-        type_of, parts = self._look.type_of, list[object]()
+        type_of, parts = self._look.type_of, list[Any]()
         for item, levels in self._queue:
             if item:
                 info = type_of(item)
@@ -61,7 +72,7 @@ class _Walk:
             else:
                 parts.append(None)
         self._queue = outer
-        return marshal.dumps(parts, _BY_VALUE)  # type: ignore[arg-type]
+        return marshal.dumps(parts, _BY_VALUE)
 
     def _take(self, items: Sequence[int]) -> Sequence[int]:
         if len(items) > self._room:
@@ -87,17 +98,20 @@ class _Walk:
 
     def opaque(self, address: int, info: TypeInfo, depth: int) -> object:
         self.is_whole = False
+        self._look.is_torn |= info.kind == "unreadable"
         return self.instance(address, info, depth) if info.is_python else None
 
     def integer(self, address: int, info: TypeInfo, depth: int) -> object:
         look = self._look
         if (value := values.int_at(look, address)) is not None:
-            return value
+            return None if self._blur and _is_the_time(value) else value
         count = values.digit_count(look, address)
         return count, self._ends(address + SIZE + 8, abs(count), 4)
 
     def _float(self, value: float) -> object:
-        return None if not self._floats else value if value == value else "nan"
+        if not self._floats or (self._blur and _is_the_time(value)):
+            return None
+        return value if value == value else "nan"
 
     def real(self, address: int, info: TypeInfo, depth: int) -> object:
         return self._float(values.float_at(self._look, address))
@@ -130,6 +144,11 @@ class _Walk:
             self.is_whole &= count <= 2 * _TEXT_AT_EACH_END
         ends = self._ends(start, count, 1)
         return (count, ends) if self._blur is None else list(map(self._blur, ends))
+
+    def packed(self, address: int, info: TypeInfo, depth: int) -> object:
+        if self._blur and info.native in _TIMINGS:
+            return None
+        return [self._look.read(address + at, size) for at, size in PACKED.get(info.native, ())]
 
     def container(self, address: int, info: TypeInfo, depth: int) -> object:
         look, kind = self._look, info.kind
@@ -232,6 +251,7 @@ _READERS: dict[Kind, Callable[[_Walk, int, TypeInfo, int], object]] = {
     "str": _Walk.text,
     "bytes": _Walk.binary,
     "bytearray": _Walk.binary,
+    "packed": _Walk.packed,
     "list": _Walk.container,
     "tuple": _Walk.container,
     "dict": _Walk.container,

@@ -102,10 +102,23 @@ class Flow:
         )
         return _reach(goals, _reversed(self._normal), set(range(len(ops))))
 
+    @functools.cached_property
+    def raise_guards(self) -> list[Statement]:
+        """The tests that decide between going on and raising."""
+        tests = (statement for statement in self.statements if statement.end is Op.BRANCH)
+        return [t for t in tests if len({a in self._can_go_on for a in self._normal[t.last]}) > 1]
+
     def statement_at(self, offset: int) -> Statement | None:
         if not self.statements or not (indexes := self._indexes(offset)):
             return None
         return self.statements[bisect.bisect_right(self._firsts, indexes[0]) - 1]
+
+    def can_go_round(self, offset: int, statements: Iterable[Statement]) -> bool:
+        """Whether a frame at `offset` can come back to it through these statements alone."""
+        within = {at for each in statements for at in range(each.first, each.last + 1)}
+        return any(
+            at in _reach(self._normal[at], self._normal, within) for at in self._indexes(offset)
+        )
 
     def offset_of(self, statement: Statement) -> int:
         return self._offsets[statement.last]

@@ -37,6 +37,11 @@ class Heap:
     def __exit__(self, *error: object) -> None:
         self._look.close()
 
+    @property
+    def is_torn(self) -> bool:
+        """Whether a digest has met a freed object, so that another look may differ."""
+        return self._look.is_torn
+
     def allow(self, reads: int) -> None:
         """Sets what is left of the budget. A read from the look's cache counts for an eighth."""
         self._look.allow(reads)
@@ -126,7 +131,8 @@ class Heap:
     ) -> Digest:
         """Of the value, to `depth` levels of items and attributes.
 
-        Text is passed through `blur`, and without `floats` all floats count as equal.
+        With `blur`, text is passed through it and readings of the clock are left out. Without
+        `floats` all floats count as equal.
         """
         self._look.charge(1)
         key = (address, depth, blur, floats)

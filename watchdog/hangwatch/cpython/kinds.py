@@ -7,7 +7,7 @@ from typing import Literal
 
 Kind = Literal[
     "unreadable", "opaque", "plain", "constant",
-    "int", "bool", "float", "complex", "str", "bytes", "bytearray",
+    "int", "bool", "float", "complex", "str", "bytes", "bytearray", "packed",
     "list", "tuple", "dict", "set", "deque",
     "type", "module", "code", "cell", "function", "method", "builtin", "descriptor",
     "method_wrapper", "wrapper", "generator", "awaitable", "iterator", "weakref",
@@ -30,6 +30,13 @@ COUNTING_ITERATORS = {
         for direction in ("", "_reverse")
     },
 }
+# Where the value lies in each, after a cached hash. A Decimal's digits follow a pointer to them.
+PACKED = {
+    "datetime.date": ((25, 4),),
+    "datetime.datetime": ((25, 10),),
+    "datetime.timedelta": ((24, 12),),
+    "decimal.Decimal": ((24, 1), (32, 16), (72, 8)),
+}
 _OTHER_ITERATORS = (
     "range_iterator longrange_iterator list_reverseiterator reversed enumerate zip map filter "
     "iterator odict_iterator itertools.islice itertools.count itertools.repeat"
@@ -44,6 +51,7 @@ _NAMES: dict[Kind, str] = {
     "str": "str",
     "bytes": "bytes",
     "bytearray": "bytearray",
+    "packed": " ".join(PACKED),
     "list": "list",
     "tuple": "tuple",
     "dict": "dict",

@@ -48,6 +48,7 @@ class Offsets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     code_lines: int
     code_bytes: int
     code_variables: int
+    code_qualified_name: int = ABSENT
     code_cells: int = ABSENT
     code_free: int = ABSENT
     code_kinds: int = ABSENT
@@ -169,6 +170,7 @@ class Layout:
             first_traceable=(at.code_first_traceable, "i"),
             serial=(at.code_serial, "I"),
             name=(at.code_name, "Q"),
+            qualified_name=(at.code_qualified_name, "Q"),
             file=(at.code_file, "Q"),
             names=(at.code_names, "Q"),
             constants=(at.code_constants, "Q"),

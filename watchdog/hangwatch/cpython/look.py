@@ -68,6 +68,7 @@ class Look(Pages):
         self.minor = runtime.layout.minor
         self.at = runtime.offsets
         self.codes: dict[int, LoadedCode | None] = {}
+        self.is_torn = False  # Whether a digest has met an object that was freed meanwhile.
         self._types = runtime.static_types.copy()
 
     def main_interpreter(self) -> int:

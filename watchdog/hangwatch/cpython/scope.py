@@ -1,13 +1,13 @@
 """Follows a statement's paths to objects in a live process, and says what its calls do."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hangwatch.cpython.code import Code, Op
 from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.flow import Flow, flow_of
-from hangwatch.cpython.heap import Callee, Heap
+from hangwatch.cpython.heap import Callee, Heap, PyFrame
 from hangwatch.cpython.statements import Path, Statement
 from hangwatch.libraries.effects import (
     SHARED_MEMORY,
@@ -29,6 +29,10 @@ class Scope(NamedTuple):
     globals: int
     builtins: int
     namespace: int = 0
+
+
+def scope_of(frame: PyFrame) -> Scope:
+    return Scope(frame.locals, frame.globals, frame.builtins, frame.namespace)
 
 
 class Found(NamedTuple):
@@ -81,6 +85,12 @@ class Resolver:
             value, owner = inner, value
         return Found(value, owner, None, heap.callee(value))
 
+    def callees(self, statement: Statement, scope: Scope) -> Iterator[Callee]:
+        for path in statement.paths:
+            found = self.find(path, scope)
+            if found.callee and (Op.CALL in statement.ops or found.is_property):
+                yield found.callee
+
     def scope_of(self, callee: Callee) -> Scope:
         first = callee.code.arguments[:1] if callee.code and callee.receiver else ()
         known = {**callee.closure, **dict.fromkeys(first, callee.receiver)}
@@ -98,7 +108,7 @@ class Resolver:
                 if 0 < len(statements) <= MAX_STATEMENTS:
                     inner = self._of_body(statements, self.scope_of(callee), touched, depth + 1)
                     if Effect.HIDDEN not in inner:
-                        return inner
+                        return inner or {Effect.PURE}
                 if depth == 0:
                     self._opaque.add(code)
             effect = Effect.HIDDEN

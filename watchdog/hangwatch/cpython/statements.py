@@ -87,9 +87,20 @@ class _Parser:
                 self.is_open, self.key = True, operand
         elif op in _ASSIGNMENTS:
             statement.target = self._target(instruction, was_open, key)
+        elif op is Op.WITH:
+            self._enter(is_named=was_open and key is None)
         else:
             statement.ops.add(op)
             statement.calls += op is Op.CALL
+
+    def _enter(self, *, is_named: bool) -> None:
+        """Both calls of a `with` are put here, since nothing names the manager at its end."""
+        statement = self.statement
+        statement.ops |= {Op.WITH, Op.CALL}
+        statement.calls += 2
+        if is_named:
+            manager = statement.paths.pop()
+            statement.paths += [manager.then(Step(name)) for name in ("__enter__", "__exit__")]
 
     def _target(self, store: Instruction, was_open: bool, key: str | int | None) -> Path | None:
         paths = self.statement.paths
@@ -107,11 +118,26 @@ class _Parser:
         return paths.pop(-2) if len(paths) > 1 else None
 
 
+def _block_exits(instructions: Sequence[Instruction]) -> set[int]:
+    """The indexes of `__exit__(None, None, None)` as the compiler writes it, result dropped."""
+    steps = [(at, each) for at, each in enumerate(instructions) if each.op is not Op.OTHER]
+    start = next((n for n, (_, each) in enumerate(steps) if each.op is Op.WITH), len(steps))
+    found: set[int] = set()
+    for window in (steps[n : n + 5] for n in range(start, len(steps) - 4)):
+        *arguments, call, drop = (each for _, each in window)
+        is_blank = all(a.op in (Op.CONST, Op.DUPLICATE) and a.operand is None for a in arguments)
+        if is_blank and (call.op, drop.op) == (Op.CALL, Op.POP):
+            found.update(at for at, _ in window)
+    return found
+
+
 def split(instructions: Sequence[Instruction]) -> list[Statement]:
     """A test of an `if` or a `while` is a statement, and so is each side of `and` and `or`."""
     found: list[Statement] = []
-    parser = _Parser(0)
+    parser, skipped = _Parser(0), _block_exits(instructions)
     for index, instruction in enumerate(instructions):
+        if index in skipped:
+            continue
         parser.add(instruction)
         statement = parser.statement
         is_empty = not (statement.paths or statement.numbers or statement.methods)

@@ -33,7 +33,7 @@ def int_at(look: Look, address: int) -> int | None:
     if look.minor >= 12:
         count = (count >> 3) * (1 - (count & 3))
     if -1 <= count <= 1:
-        return count * low
+        return int(count * low)
     if abs(count) > _MAX_DIGITS:
         return None
     digits = struct.unpack(f"<{abs(count)}I", look.read(address + SIZE + 8, 4 * abs(count)))

@@ -46,6 +46,13 @@ ADVICE: dict[Cause, str] = {
     "stopped": (
         "Find who sent the stop signal; a background process that uses the terminal is stopped too."
     ),
+    "livelock": (
+        "Find the path through the loop on which nothing that its test reads changes, such as a "
+        "NaN or a skipped step."
+    ),
+    "crash-loop": (
+        "Fix the error that each worker dies of, and limit how often a worker is started again."
+    ),
     "heartbeat-missed": (
         "Look at why this step does not end; if it is only slow, put it in hangwatch.section()."
     ),

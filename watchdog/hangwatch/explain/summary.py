@@ -122,6 +122,18 @@ def _endings(verdict: Verdict) -> list[str]:
     return _clauses(graph.view, said)
 
 
+def _repetitions(graph: UnitGraph) -> list[str]:
+    """The workers that keep dying, and the lines that keep being printed."""
+    view, said = graph.view, []
+    for node in graph.nodes.values():
+        if node.cause == "crash-loop":
+            said.append(f"{name(view, node.process)} keeps starting workers that die in this way")
+    for node in (*graph.end_nodes, *graph.nodes.values()):
+        if node.thread and (line := node.process.deeds_of(node.thread).refrain):
+            said.append(f'{name(view, node.process)} keeps printing "{line}"')
+    return list(dict.fromkeys(said))
+
+
 _REMARKS: dict[Cause, str] = {
     "stale-lock": "no live process holds it",
     "lost-worker": "every live worker is idle, so the work died with a worker",
@@ -150,7 +162,7 @@ def summarise(verdict: Verdict) -> str:
         clauses = _waiting(graph, graph.nodes.values(), verdict.quiet) or _endings(verdict)
     if overdue:
         clauses.insert(0, deadline_text(graph.view, overdue))
-    clauses = clauses[: 2 * MAX_CLAUSES] + clue_texts(graph.ranks)
+    clauses = clauses[: 2 * MAX_CLAUSES] + clue_texts(graph.ranks) + _repetitions(graph)[:1]
     if verdict.cause == "deadlock" and not graph.cycle:
         clauses += [_other_threads(graph, node) for node in graph.end_nodes[:1]]
     if verdict.cause == "stale-lock" or (verdict.cause == "lost-worker" and not verdict.culprits):
@@ -180,7 +192,7 @@ def evidence(verdict: Verdict) -> list[str]:
             f"no work by {count} process{'es' * (count != 1)} for {format_duration(verdict.quiet)}"
         )
     lines += _waiting(graph, (n for n in graph.nodes_from_the_top.values() if n.targets), None)
-    lines += _endings(verdict) + clue_texts(graph.ranks)
+    lines += _endings(verdict) + clue_texts(graph.ranks) + _repetitions(graph)[:MAX_CLAUSES]
     if verdict.is_early:
         lines.append(
             "declared before the stall timeout: nothing is left that could end these waits"

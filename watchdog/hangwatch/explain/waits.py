@@ -26,6 +26,8 @@ _FORMS = {
     Form.FUTEX: "a futex",
     Form.SLEEP: "a sleep",
     Form.SIGNAL: "a wait for a signal",
+    Form.LIVELOCK: "a busy loop that keeps coming back to the same state",
+    Form.SPINS: "a busy polling loop",
     Form.POLLS: "a polling loop",
     Form.POLLS_CHILD: "a loop that polls a child",
     Form.POLLS_LOCK: "a polled lock on {}",

@@ -23,6 +23,8 @@ Cause = Literal[
     "exit-blocked",
     "input-wait",
     "stopped",
+    "livelock",
+    "crash-loop",
     "heartbeat-missed",
     "test-timeout",
     "no-progress",

@@ -26,6 +26,9 @@ class Reason(enum.Enum):
     UNSEEN_HOLDER = enum.auto()
     ONE_SLEEP = enum.auto()  # Its length.
     LONG_KERNEL = enum.auto()
+    MAY_BE_RELEASED = enum.auto()
+    MAY_BE_GETTING_ON = enum.auto()
+    UNSEEN_REPLIES = enum.auto()  # A pid.
     UNSEEN_READER = enum.auto()  # The pipe, socket or terminal.
     UNSEEN_WRITER = enum.auto()  # The pipe or socket.
     PARTLY_SEEN_WAIT = enum.auto()  # A pid, as in the five that follow.

@@ -3,13 +3,14 @@
 Times are on the job's clock, which stands still while the job or hangwatch is suspended.
 """
 
+from collections.abc import Iterable
 from operator import attrgetter
 
-from hangwatch.judge.progress.activity import BULK_BYTES, Activity
+from hangwatch.incident.model import Frame
+from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.signs.reading import MAX_SEEN, Reading
 from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
-    MAX_REMEMBERED_PLACES,
-    NEVER,
     ProcessHistory,
     Stay,
     ThreadHistory,
@@ -17,7 +18,7 @@ from hangwatch.judge.records import (
     is_housekeeping,
 )
 from hangwatch.judge.stacks import PythonStack, read_threads, sets_alarm
-from hangwatch.libraries.matching import match_native, match_python
+from hangwatch.libraries.matching import bare_name, match_native, match_python
 from hangwatch.observe.model import (
     Look,
     ProcessSample,
@@ -28,8 +29,9 @@ from hangwatch.observe.model import (
 from hangwatch.observe.tree import ProcessTree
 
 MAX_REMEMBERED_EXITS = 256
-_DISTINCT_DEEDS = 3
-_WAKEUP_BYTES = 32
+# A polling loop is seen asleep at least once in this many seconds.
+_LONGEST_TURN = 4.0
+_FROM_DATA = {Activity.EXIT_TEST, Activity.RECEIVED}
 
 
 class History(ProcessTree[ProcessHistory]):
@@ -46,6 +48,8 @@ class History(ProcessTree[ProcessHistory]):
         self.strays: tuple[int, ...] = ()
         super().__init__(self.processes, attrgetter("sample.parent"))
         self._longest_step, self._longest_gap = longest_step, longest_gap
+        # What starts again within this time, such as a countdown or a child, is going round.
+        self.short_cycle = 2 * longest_gap
         self._sampled_at: float | None = None
 
     def clock_at(self, time: float) -> float:
@@ -117,34 +121,9 @@ class History(ProcessTree[ProcessHistory]):
             live[pid].recorder = next((r for r in look.recorders if r.pid == pid), None)
 
     def _add_trace(self, process: ProcessHistory, thread: ThreadHistory, trace: Trace) -> None:
-        """Count a loop's new changes and requests as work, which the counters miss."""
-
-        def is_new(deeds: tuple[int, ...]) -> bool:
-            if thread.traces:
-                return not thread.deeds.issuperset(deeds)
-            return len(set(deeds)) == len(deeds) >= _DISTINCT_DEEDS
-
-        if is_new(trace.changed):
-            process.milestone = self.now
-        is_stream = trace.socket_bytes > (BULK_BYTES if trace.sent else _WAKEUP_BYTES)
-        if is_stream or is_new(trace.sent):
-            thread.last[Activity.MOVED_ON] = self.now
-        if len(thread.deeds) > MAX_REMEMBERED_PLACES:
-            thread.deeds.clear()
-        thread.deeds.update(trace.changed, trace.sent)
+        thread.last.update(dict.fromkeys(process.deeds_of(thread).see(trace, self.now), self.now))
         thread.traces = [*thread.traces[-1:], trace]
-        self._add_visits(thread, set(trace.visited))
         thread.traced_at, thread.disturbed = self.now, True
-
-    def _add_visits(self, thread: ThreadHistory, paths: set[int]) -> None:
-        """Count new paths as work: a scan keeps reaching them, and a polling loop does not."""
-        if thread.visited and not paths <= thread.visited:
-            # A loop's first trace shows only that the thread has moved since its last one.
-            at = self.now if len(thread.traces) > 1 else thread.traced_at
-            thread.last[Activity.MOVED_ON] = max(at, thread.last.get(Activity.MOVED_ON, NEVER))
-        if len(thread.visited) > MAX_REMEMBERED_PLACES:
-            thread.visited.clear()
-        thread.visited |= paths
 
     def _add_stack(self, process: ProcessHistory, stack: Stack) -> None:
         if stack.error and process.main and process.main.stack and not process.has_moved:
@@ -154,22 +133,54 @@ class History(ProcessTree[ProcessHistory]):
         cut = set(stack.cut)
         for tid, thread in process.threads.items():
             thread.is_cut = tid in cut
-            is_continuous = self.now - process.looked_at <= self._longest_gap
-            self._place(
-                thread, stacks.get(tid), is_continuous or thread.woke_at <= process.looked_at
-            )
+            has_run = max(thread.woke_at, thread.first_seen) > process.looked_at
+            is_continuous = self.now - process.looked_at <= self._longest_gap or not has_run
+            read = stacks.get(tid)
+            if read and not read.frames and thread.frames and thread.sample.blocked is None:
+                continue  # It runs, and every attempt to read it was torn.
+            if read and read.frames:
+                self._add_state(process, thread, read, has_run)
+            self._place(thread, read, is_continuous, has_run)
         if process.main and process.main.stack and process.main.stack.numbers:
             process.numbers = process.main.stack.numbers
 
-    def _place(self, thread: ThreadHistory, stack: PythonStack | None, is_continuous: bool) -> None:
-        # A pool's thread with other locals has taken another task.
-        if (
-            stack
-            and thread.stack
-            and stack.digest != thread.stack.digest
-            and stack.daemon is not None
-        ):
-            thread.last[Activity.MOVED_ON] = thread.woke_at
+    def _add_state(
+        self, process: ProcessHistory, thread: ThreadHistory, stack: PythonStack, has_run: bool
+    ) -> None:
+        reading = Reading(
+            self.now,
+            stack.levels,
+            self.short_cycle,
+            is_blocked=thread.sample.blocked is not None,
+            has_run=has_run,
+            is_moving=stack.seen.is_moving or _has_stepped(thread.stack, stack),
+            is_in_native_code=stack.seen.in_unknown_code,
+        )
+        if stack.runs_a_sidecar:
+            found = thread.course.see_tasks(reading, stack.tasks)
+        else:
+            found = thread.course.see(reading, stack.tasks, stack.seen.task_count)
+        # Many short waits for a disk leave little CPU to go by.
+        awake_for = self.now - max(thread.rested_at, thread.first_seen)
+        if Activity.NEW_STATE in found and awake_for > _LONGEST_TURN:
+            found.add(Activity.BUSY)
+        thread.last.pop(Activity.SIDESTEP, None)
+        for sign in found - _FROM_DATA if thread.is_relaying else found:
+            # What ends a thread's loop can be changed by another while it sleeps.
+            is_its_own = has_run or sign not in (Activity.COUNTDOWN, Activity.EXIT_TEST)
+            thread.last[sign] = max(thread.woke_at, thread.first_seen) if is_its_own else self.now
+        own = (level for level in stack.levels if level.user and level.state)
+        if len(process.trail) < MAX_SEEN:
+            process.trail.update(
+                hash((level.function, loop.start, loop.countdowns, loop.taken))
+                for level in own
+                for loop in (level.state.loops if level.state else ())
+            )
+
+    def _place(
+        self, thread: ThreadHistory, stack: PythonStack | None, is_continuous: bool, has_run: bool
+    ) -> None:
+        has_changed = has_run and stack and thread.stack and stack.digest != thread.stack.digest
         thread.stack = stack
         frames = thread.frames
         thread.python_match = match_python(frames)
@@ -177,28 +188,22 @@ class History(ProcessTree[ProcessHistory]):
         # Frames inside the user's last call come and go while a library polls.
         outer = thread.shape[frames.index(thread.user_frame) :] if thread.user_frame else None
         rule = thread.python_match.rule if thread.python_match else None
-        line = (rule, outer or (None if rule else thread.shape), stack.digest if stack else None)
+        line = (rule, outer or (None if rule else thread.shape))
         loop = (rule, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
-        # A loop has only so many lines to wait on, so this cannot hide a hang for long.
-        is_new = outer and thread.sample.blocked and hash(outer) not in thread.places
-        if is_new and len(thread.places) < MAX_REMEMBERED_PLACES:
-            if thread.places:
-                thread.last[Activity.MOVED_ON] = thread.woke_at
-            thread.places.add(hash(outer))
-        if not (is_continuous and thread.line and thread.line.place == line):
+        if has_changed or not (is_continuous and thread.line and thread.line.place == line):
             thread.line = Stay(line, self.now)
             thread.native = thread.native_match = None
         if not (is_continuous and thread.loop and thread.loop.place == loop):
             thread.loop = Stay(loop, self.now)
-            thread.traces = []
+            thread.traces, thread.deeds.vain_since = [], None
 
     def _add_native(self, process: ProcessHistory, stack: Stack) -> None:
         process.native_error = stack.error
         for tid, native in read_threads(stack, process.command):
             thread = process.threads.get(tid or 0)
-            calls = [frame.function for frame in native.frames if not frame.native]
+            calls = _python_calls(native.frames)
             # It may have moved on between the two reads.
-            if thread and calls == [frame.function for frame in thread.frames]:
+            if thread and calls == _python_calls(thread.frames):
                 thread.native, thread.native_match = native, match_native(native.frames)
         # One pause serves every process that is blocked in the same way.
         if (source := process.main) and source.native:
@@ -206,6 +211,17 @@ class History(ProcessTree[ProcessHistory]):
                 thread = other.main
                 if thread and not thread.native and alike_key(thread) == alike_key(source):
                     thread.native, thread.native_match = source.native, source.native_match
+
+
+def _has_stepped(before: PythonStack | None, after: PythonStack) -> bool:
+    """On a busy machine, a thread is often off its CPU for the whole of a look."""
+    if before is None:
+        return False
+    return (before.frames, before.seen.offset) != (after.frames, after.seen.offset)
+
+
+def _python_calls(frames: Iterable[Frame]) -> list[str]:
+    return [bare_name(f.function) for f in frames if not f.native and f.file != "<shim>"]
 
 
 def _is_suspended(root: ProcessSample, job_size: int) -> bool:

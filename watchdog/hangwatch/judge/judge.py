@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from hangwatch.config.settings import Settings
 from hangwatch.judge import deadlines, schedule
@@ -9,7 +10,8 @@ from hangwatch.judge.history import History
 from hangwatch.judge.job.units import Unit, find_units
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress import dependencies
-from hangwatch.judge.progress.meter import Meter, Progress
+from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.meter import Meter, Progress, Sign, certainly, for_now, latest
 from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.schedule import Wanted
 from hangwatch.judge.verdict import Verdict
@@ -31,24 +33,30 @@ class _Memory:
 
     held_until: float = NEVER
     quiet_until: float = NEVER
-    outside_work_at: float = NEVER
+    # Threads and guests come and go, but the work that they did still counts.
+    sure: Sign = field(default_factory=Sign)
+    outside: Sign = field(default_factory=Sign)
 
 
 @dataclass
 class Assessment:
     """`request` is to be answered before the verdicts are complete. `guests` are processes
     outside the job whose work matters to it. `graphs` are of the units under suspicion, and
-    `due_at` is when the next stall timeout ends."""
+    `due_at` is when the next stall timeout ends. `signs` say why each unit counts as alive."""
 
     view: JobView
     units: list[Unit]
     request: Request
     verdicts: list[Verdict] = field(default_factory=list)
     graphs: list[UnitGraph] = field(default_factory=list)
-    progress: dict[tuple[object, ...], float] = field(default_factory=dict)
+    signs: dict[tuple[object, ...], Sign] = field(default_factory=dict)
     overdue: set[tuple[object, ...]] = field(default_factory=set)
     guests: set[int] = field(default_factory=set)
     due_at: float = math.inf
+
+    @cached_property
+    def progress(self) -> dict[tuple[object, ...], float]:
+        return {key: sign.at for key, sign in self.signs.items()}
 
 
 class Judge:
@@ -58,6 +66,7 @@ class Judge:
         gap = max(timeout / 2, 4 * schedule.stack_interval(timeout))
         self.history = History(longest_step=min(max(timeout / 3, 1.0), 3.0), longest_gap=gap)
         self._memories: dict[tuple[object, ...], _Memory] = {}
+        self._metered: dict[ProcessHistory, Progress] = {}
 
     def learn(self, observation: Snapshot | Look) -> None:
         if isinstance(observation, Snapshot):
@@ -72,12 +81,16 @@ class Judge:
         units = find_units(view)
         result = Assessment(view, units, Request(), guests=set(self.history.outside_ranks))
         self._memories = {unit.key: self._memories.get(unit.key, _Memory()) for unit in units}
+        known = set(self.history.processes.values())
+        self._metered = {p: seen for p, seen in self._metered.items() if p in known}
         for unit in [] if self.history.suspended else units:
-            check = _UnitCheck(Meter(view, unit), self.settings, self._memories[unit.key], timeout)
+            meter = Meter(view, unit, self.settings.ignore, self._metered)
+            check = _UnitCheck(meter, self.settings, self._memories[unit.key], timeout)
+            self._metered |= {process: meter.by_process[process.pid] for process in unit.live}
             is_ready = check.examine(wanted) or last_chance
             if is_ready and (verdict := check.verdict()):
                 result.verdicts.append(verdict)
-            result.progress[unit.key] = check.quiet_since
+            result.signs[unit.key] = check.sign
             result.guests |= check.guests
             result.graphs += filter(None, [check.graph])
             if (due_at := check.quiet_since + check.timeout) > view.now:
@@ -116,11 +129,13 @@ class _UnitCheck:
         released_at = max(root.released_at for root in unit.roots)
         excused = max(memory.held_until, memory.quiet_until, released_at)
         self.progress = meter.of_members()
-        self.progress.add(Progress(excused, NEVER, excused))
+        self.progress.add(for_now(Sign(excused, Activity.HELD)))
+        self.progress.add(certainly(memory.sure))
+        memory.sure = self.progress.sure
         self.overdue = deadlines.overdue(
             view, unit, settings, held_until=memory.held_until, quiet_until=memory.quiet_until
         )
-        self.quiet_since = self.progress.at
+        self.sign = self.progress.sign
         self.graph: UnitGraph | None = None
         self.guests: set[int] = set()
         if self.overdue or now - self.progress.doubted_at >= self.suspicion:
@@ -128,9 +143,10 @@ class _UnitCheck:
             self.graph = UnitGraph(view, unit, self._working() if late else (), focus=late)
             self.guests = dependencies.guests(self.graph)
             outside = dependencies.progress_of(meter, self.graph)
-            # Guests come and go with the wait, but the work that they did still counts.
-            memory.outside_work_at = max(memory.outside_work_at, outside.doubted_at)
-            self.quiet_since = max(self.progress.at, outside.at, memory.outside_work_at)
+            clear = outside.sign if outside.doubted_at == outside.at else outside.sure
+            memory.outside = latest(memory.outside, clear)
+            self.sign = latest(self.sign, latest(outside.sign, memory.outside))
+        self.quiet_since = self.sign.at
 
     def _working(self) -> set[int]:
         """The pids that are at work now. Having just started or reaped a child does not count."""
@@ -150,10 +166,12 @@ class _UnitCheck:
         if stacks := schedule.stacks_to_read(self.meter, self.progress, self.timeout):
             wanted.stacks |= stacks
             return False
+        doubted_at = self.progress.doubted_at
+        if self.now - doubted_at >= self.timeout * schedule.TRACE_SHARE:
+            schedule.trace_doubts(self.meter, self.graph, self.timeout, wanted)
         if self.graph is None:
             return True
         # Everything is read once on suspicion, and again whenever a verdict falls due.
-        doubted_at = self.progress.doubted_at
         last = self.timeout - (_LEAD_SECONDS if self.timeout >= LONG_TIMEOUT else 0)
         due = [doubted_at + self.suspicion, doubted_at + last, self.quiet_since + last]
         due += [self.overdue.at] if self.overdue else []

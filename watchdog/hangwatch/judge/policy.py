@@ -1,14 +1,18 @@
 """Whether a stall is ended, and how sure its verdict is. Doubt means that it is only reported."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from hangwatch.config.settings import OnStall
 from hangwatch.incident.model import Cause, Confidence
 from hangwatch.judge.decision import Decision, Reason, spare
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.unknowns import unknowns
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.graph import WaitGraph
+from hangwatch.judge.waits.model import Form
 from hangwatch.libraries.rules import Kind, Trait
 
 # A single sleep that is longer than this is taken for a hang.
@@ -42,6 +46,17 @@ def _never_ended(verdict: Verdict) -> Decision | None:
     return None
 
 
+def _may_be_released(view: JobView, process: ProcessHistory, thread: ThreadHistory | None) -> bool:
+    """Whether the clock, or something outside, could make it change what a busy loop reads."""
+    others = (t for t in (process.main, *view.helpers(process)) if t and t is not thread)
+    waits = filter(None, (view.thread_wait(process, other) for other in others))
+    has_alarm = process.sample.catches_alarm or process.sets_alarm
+    return has_alarm or any(
+        wait.form is not Form.LIVELOCK and (wait.deadline != math.inf or wait.reads)
+        for wait in waits
+    )
+
+
 def _ways_to_clear(verdict: Verdict) -> Iterator[Decision | None]:
     graph = verdict.graph
     is_awaited = not any(node.link.final for node in graph.nodes.values())
@@ -49,6 +64,8 @@ def _ways_to_clear(verdict: Verdict) -> Iterator[Decision | None]:
         if node.process.sample.outside:
             yield spare(Reason.OUTSIDE_PROCESS, node.pid)
         yield node.link.beyond
+        if node.cause == "livelock" and _may_be_released(graph.view, node.process, node.thread):
+            yield spare(Reason.MAY_BE_RELEASED)
         length = node.wait.one_sleep if node.wait else None
         is_one = node.thread is not None and node.thread.woke_at <= verdict.quiet_since + 2
         if length and length < LONGEST_SPARED_SLEEP and is_one and is_awaited:

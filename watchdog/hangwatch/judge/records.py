@@ -5,11 +5,16 @@ from dataclasses import dataclass, field
 
 from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.signs.course import Course
+from hangwatch.judge.progress.signs.deeds import NewDeeds
+from hangwatch.judge.progress.signs.reading import Seen
+from hangwatch.judge.progress.signs.states import Spin
 from hangwatch.judge.stacks import Number, PythonStack
 from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.libraries.rules import INFRASTRUCTURE, CodeRole, Program, ThreadTrait
 from hangwatch.libraries.watchers import own_arguments
+from hangwatch.linux.model import Blocked
 from hangwatch.observe.inside_model import PytestState
 from hangwatch.observe.model import (
     Exit,
@@ -21,7 +26,9 @@ from hangwatch.observe.model import (
 )
 
 NEVER = -math.inf
-MAX_REMEMBERED_PLACES = 1024
+
+_BUSY = (Activity.COMPUTE, Activity.BUSY)
+_BUSY_SECONDS = 3.0
 
 Times = dict[Activity, float]
 
@@ -39,11 +46,10 @@ class ThreadHistory:
     """One thread. Times are on the job's clock.
 
     `last` has the last time of each activity. `line` is how long it has been seen at one line
-    with the same locals, and `loop` in one function. `places`, `deeds` and `visited` hold
-    checksums of the lines that it waited on, what it changed or sent, and the paths that it tried.
-    `awaited_files` has when it was first seen waiting for each file, and `rested_at` is when it
-    was last seen in any other sleep. `disturbed` is set while our own pause explains its waking,
-    and `is_cut` for a Python thread whose stack a limit has left out.
+    in the same state, and `loop` in one function. `course` and `deeds` remember its states and its
+    traces. `awaited_files` has when it was first seen waiting for each file, and `rested_at` when
+    it was last seen in any other sleep, `rested_in`. `disturbed` is set while our own pause
+    explains its waking, and `is_cut` for a Python thread whose stack a limit has left out.
     """
 
     sample: ThreadSample
@@ -56,17 +62,33 @@ class ThreadHistory:
     housekeeping: bool = False
     line: Stay | None = None
     loop: Stay | None = None
-    places: set[int] = field(default_factory=set)
+    course: Course = field(default_factory=Course)
     native: PythonStack | None = None
     native_match: WaitMatch | None = None
     traces: list[Trace] = field(default_factory=list)
-    deeds: set[int] = field(default_factory=set)
-    visited: set[int] = field(default_factory=set)
+    deeds: NewDeeds = field(default_factory=NewDeeds)
     awaited_files: dict[str, float] = field(default_factory=dict)
     rested_at: float = NEVER
+    rested_in: Blocked | None = None
     traced_at: float = NEVER
     disturbed: bool = False
     is_cut: bool = False
+    is_relaying: bool = False
+
+    @property
+    def has_state(self) -> bool:
+        return self.stack is not None and self.stack.seen.has_state
+
+    @property
+    def is_in_native_code(self) -> bool:
+        return self.stack is not None and self.stack.seen.in_unknown_code
+
+    @property
+    def spin(self) -> Spin | None:
+        return self.course.spin if self.has_state else None
+
+    def is_busy(self, now: float) -> bool:
+        return any(now - self.last.get(kind, NEVER) < _BUSY_SECONDS for kind in _BUSY)
 
     @property
     def name(self) -> str:
@@ -95,17 +117,19 @@ class ThreadHistory:
 
 @dataclass(eq=False)
 class ProcessHistory:
-    """`milestone` is the last sure sign of progress that no thread carries, such as a beat.
+    """`marks` has the last time of each sign of progress that no thread carries, such as a beat.
 
+    `trail` holds checksums of how far its user's loops were seen to get.
     `released_at` is when hangwatch last ended something that it may have been waiting for.
     """
 
     sample: ProcessSample
     first_seen: float
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
-    most_threads: int = 0
-    most_threads_at: float = NEVER
-    milestone: float = NEVER
+    marks: Times = field(default_factory=dict)
+    places: Seen = field(default_factory=Seen)
+    trail: set[int] = field(default_factory=set)
+    deeds: NewDeeds = field(default_factory=NewDeeds)
     released_at: float = NEVER
     gpu_busy_at: float = NEVER
     exit: Exit | None = None
@@ -194,6 +218,10 @@ class ProcessHistory:
             return next((t for t in self.threads.values() if role in t.roles), first)
         return first
 
+    def deeds_of(self, thread: ThreadHistory) -> NewDeeds:
+        """A runtime such as Go's does one loop's work in any of its threads."""
+        return thread.deeds if self.sample.python else self.deeds
+
     @property
     def has_moved(self) -> bool:
         """Whether its stack may have changed since it was read."""
@@ -212,5 +240,6 @@ def alike_key(thread: ThreadHistory) -> object:
 def is_housekeeping(thread: ThreadHistory) -> bool:
     if thread.stack is None:
         return ThreadTrait.BACKGROUND in thread.traits
-    is_main = thread.name == "MainThread" or thread.user_frame is not None
-    return not is_main and CodeRole.BACKGROUND in thread.roles
+    # A fork keeps the name and the frames of the thread that made it.
+    is_main = thread.name == "MainThread" or CodeRole.MULTIPROCESSING_CHILD in thread.roles
+    return not (is_main or thread.user_frame) and CodeRole.BACKGROUND in thread.roles

@@ -3,19 +3,23 @@
 from dataclasses import dataclass, field
 
 from hangwatch.judge.job.view import JobView
-from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.activity import LIGHT, Activity
 from hangwatch.judge.progress.meter import MAX_LOOKED_AT, Meter, Progress
-from hangwatch.judge.progress.noise import is_napping
+from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
 from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.classify import could_be_native_wait
 from hangwatch.judge.waits.timeouts import POLLING_SECONDS
 from hangwatch.judge.waits.unit_graph import UnitGraph
-from hangwatch.libraries.rules import Kind
+from hangwatch.libraries.rules import Effect, Kind, Program
 from hangwatch.observe.model import Request
 
 QUIET_SECONDS = 1.5
 MAX_TRACES = 8
+# Light activity in a process that cannot be read is traced after each such share of the timeout.
+TRACE_SHARE = 0.25
+_INCONCLUSIVE = LIGHT | {Activity.FIRST_LOOK}
+_TRACED_SECONDS = POLLING_SECONDS * 1.2
 
 
 def stack_interval(stall_timeout: float) -> float:
@@ -55,22 +59,25 @@ def _is_asleep(process: ProcessHistory, since: float) -> bool:
 def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     """Non-pausing stacks, where the counters leave doubt."""
     now = meter.now
-    if now - progress.sure_at < QUIET_SECONDS:
+    if now - progress.sure.at < QUIET_SECONDS:
         return set()
-    since = max(now - stack_interval(stall_timeout), progress.sure_at)
+    since = max(now - stack_interval(stall_timeout), progress.sure.at)
     live = meter.unit.live[:MAX_LOOKED_AT]
     if now - progress.at >= QUIET_SECONDS:
         # A sleeper's stack will be the same later, and most sleeps end before that.
         if now - progress.at < stack_interval(stall_timeout):
             live = [p for p in live if not _is_asleep(p, progress.at)]
         return {p.pid for p in live if _is_stale(p, min(max(since, progress.at + 1e-3), now))}
-    active = [p for p in live if now - meter.by_process[p.pid].at < QUIET_SECONDS]
-    stale = [p.pid for p in active if _is_stale(p, since)]
-    fresh = [meter.by_process[p.pid] for p in active if p.pid not in stale]
+    signs = {p: meter.by_process[p.pid] for p in live}
+    active = [p for p, own in signs.items() if now - own.at < QUIET_SECONDS]
+    working = [p for p in active if signs[p].sign.activity not in _INCONCLUSIVE]
+    fresh = [p for p in working if not _is_stale(p, since)]
     # One process that is really working settles it for the unit.
-    if any(now - seen.clear_at < QUIET_SECONDS for seen in fresh):
+    if any(signs[p].doubted_at >= max(p.looked_at, since) for p in fresh):
         return set()
-    return set(stale if fresh else stale[:1])
+    if working and not fresh:
+        return {working[0].pid}
+    return {p.pid for p in live if _is_stale(p, since)} if active else set()
 
 
 def _natives(view: JobView, processes: list[ProcessHistory], stall_timeout: float) -> set[int]:
@@ -86,35 +93,83 @@ def _natives(view: JobView, processes: list[ProcessHistory], stall_timeout: floa
     return set(chosen.values())
 
 
-def _is_worth_tracing(process: ProcessHistory, thread: ThreadHistory) -> bool:
-    blocked, rule = thread.sample.blocked, thread.python_match and thread.python_match.rule
-    if blocked is None or blocked.timeout is None or blocked.timeout > POLLING_SECONDS * 1.2:
+def _wakes_soon(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> bool:
+    """Whether a trace that starts now is likely to see the next turn of its loop."""
+    blocked = thread.sample.blocked
+    if blocked is None:
         return False
-    is_listening = (
-        blocked.call == "poll"
-        and not thread.native_match
-        and (not rule or rule.kind is Kind.EVENT_LOOP)
-    )
+    if blocked.timeout is not None:
+        slept = 0 if blocked.absolute else view.now - max(thread.woke_at, thread.first_seen)
+        return blocked.timeout - slept <= _TRACED_SECONDS
+    if blocked.call == "wait":
+        naps = (c for c in view.history.children(process) if c.program is Program.NAP)
+        return any(nap.main and _wakes_soon(view, nap, nap.main) for nap in naps)
+    return False
+
+
+def _is_worth_tracing(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> bool:
+    """For a Python thread. One that was found polling is traced again for the verdict, since it may
+    have come to its next file."""
+    blocked, rule = thread.sample.blocked, thread.python_match and thread.python_match.rule
+    if (spin := thread.spin) and spin.is_confirmed and thread.is_busy(view.now):
+        return not spin.effects.isdisjoint({Effect.ASKS, Effect.TAKES, Effect.PRINTS})
     is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
-    # One that was found polling is traced again for the verdict: it may be at its next file.
-    is_open = not could_be_native_wait(process, thread)
-    return is_looping and is_open and (is_listening or is_napping(thread))
+    if blocked is None or thread.native_match or could_be_native_wait(process, thread):
+        return False
+    is_fed = any(name.startswith("socket:") for name in blocked.reads)
+    if is_fed and view.now - thread.woke_at < 2 * _TRACED_SECONDS:
+        return not rule or rule.kind is Kind.EVENT_LOOP
+    if blocked.call == "poll":
+        is_plain = not rule or rule.kind is Kind.EVENT_LOOP
+    else:
+        is_plain = not rule or rule.kind in (Kind.POLL, Kind.LOCK_FILE, Kind.EVENT, Kind.QUEUE)
+    return is_looping and is_plain and _wakes_soon(view, process, thread)
 
 
 def _traces(view: JobView, processes: list[ProcessHistory], since: float) -> set[tuple[int, int]]:
     found = []
     for process in processes:
-        if process.sample.traced or process.stack_error or view.is_idle(process):
+        is_read = process.sample.python and not process.stack_error
+        if process.sample.traced or not is_read or view.is_idle(process):
             continue
         candidates = threads.deciding_threads(view, process)
         if view.kind(process) in (Kind.EVENT, Kind.QUEUE):
             # Any thread that writes may be the one that it waits for, or only a logger.
             writers = (t for t in view.helpers(process) if Activity.WRITE in t.last)
-            candidates += [t for t in writers if t.deeds or not t.traces]
+            candidates += [t for t in writers if not t.traces or t.traces[-1].changed]
         for thread in candidates:
-            if thread.traced_at < since and _is_worth_tracing(process, thread):
+            # It takes two traces to tell what is new, and each puts the verdict off.
+            is_due = thread.traced_at < since - (QUIET_SECONDS if len(thread.traces) > 1 else 0)
+            if is_due and _is_worth_tracing(view, process, thread):
                 found.append((process.pid, thread.sample.tid))
     return set(found[:MAX_TRACES])
+
+
+def _survives_a_pause(process: ProcessHistory, thread: ThreadHistory) -> bool:
+    """A pause fails epoll_wait, which a C program need not expect."""
+    blocked = thread.sample.blocked
+    is_safe = process.sample.python or process.program is Program.RESUMES_ITS_CALLS
+    return blocked is not None and (blocked.call in ("sleep", "wait", "futex") or is_safe)
+
+
+def trace_doubts(meter: Meter, graph: UnitGraph | None, timeout: float, wanted: Wanted) -> None:
+    """Ask whether light activity, where it is all that can be seen, only repeats itself."""
+    view, found = meter.view, []
+    since = view.now - max(timeout * TRACE_SHARE, QUIET_SECONDS)
+    for process in meter.unit.live[:MAX_LOOKED_AT]:
+        own, is_near = meter.by_process[process.pid], bool(graph and process.pid in graph.nodes)
+        is_near |= meter.places.get(process.pid, Place.ASIDE) is not Place.ASIDE
+        if not is_near or own.at == NEVER or process.sample.traced or process.sample.outside:
+            continue
+        for thread in process.threads.values():
+            is_unread = not thread.has_state and (thread.stack or not process.sample.python)
+            is_active = any(thread.last.get(kind, NEVER) > since - timeout for kind in LIGHT)
+            is_due = (
+                is_unread and is_active and thread.traced_at < since and not thread.housekeeping
+            )
+            if is_due and _wakes_soon(view, process, thread) and _survives_a_pause(process, thread):
+                found.append((process.pid, thread.sample.tid))
+    wanted.traces.update(found[:MAX_TRACES])
 
 
 def close_look(graph: UnitGraph, since: float, stall_timeout: float, wanted: Wanted) -> bool:

@@ -1,9 +1,11 @@
-"""What a dump means: which frames are the user's, and which threads may release the first one."""
+"""What a dump means: which frames are the user's, and what each thread and task is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hangwatch.incident.model import Frame
+from hangwatch.judge.progress.signs.reading import Level
 from hangwatch.libraries.matching import bare_name, code_roles, is_user_file, roles_of_call
 from hangwatch.libraries.rules import CodeRole
 from hangwatch.observe.model import Stack, StackFrame, ThreadStack
@@ -26,48 +28,63 @@ class Number(NamedTuple):
 
 @dataclass(frozen=True)
 class PythonStack:
-    """One thread, innermost frame first. `timeout`, `daemon` and `joins` are as in `ThreadStack`.
+    """One thread. `frames` are innermost first, and `levels` outermost first, as are those of the
+    `tasks` that are not a sidecar's. `seen` is the observation.
 
-    `digest` changes with the locals of user code, and with an executor's task. `feeders` are the
-    threads that refer to what this one waits on.
+    It `runs_a_sidecar` if it is an event loop with a sidecar's tasks, and none of the user's.
     """
 
-    name: str | None
+    seen: ThreadStack
     frames: tuple[Frame, ...]
+    levels: tuple[Level, ...]
+    tasks: dict[int, tuple[Level, ...]]
     roles: frozenset[CodeRole]
-    digest: int
     numbers: tuple[Number, ...]
-    timeout: float | None
-    daemon: bool | None
-    joins: int | None
-    feeders: tuple[int, ...]
+    runs_a_sidecar: bool = False
+
+    @property
+    def name(self) -> str | None:
+        return self.seen.name
+
+    @property
+    def digest(self) -> int:
+        """It changes with the state of the user's frames."""
+        return hash(tuple(each.state.digest for each in self.levels if each.user and each.state))
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it is in a loop that the clock alone will end."""
+        return any(loop.is_timed for each in self.levels if each.state for loop in each.state.loops)
+
+    @property
+    def asks(self) -> tuple[str, ...]:
+        """The native methods that the exit tests of its innermost loop call."""
+        loops = [loop for level in self.levels if level.state for loop in level.state.loops]
+        return loops[-1].asks if loops else ()
 
 
 def _is_user_code(frame: StackFrame, command: str) -> bool:
     return not frame.native and is_user_file(frame.file_end or frame.file, command)
 
 
-def _feeders(waiter: ThreadStack, stack: Stack, command: str) -> tuple[int, ...]:
-    """Threads whose user code holds the object that `waiter` waits on, or names it."""
-    depth = next((at for at, f in enumerate(waiter.frames) if _is_user_code(f, command)), None)
-    if depth is None:
-        return ()
-    call, awaited = waiter.frames[depth], waiter.frames[depth - 1].receiver if depth else 0
-    names = set(call.awaited_names)
-    return tuple(
-        other.tid
-        for other in stack.threads
-        if other is not waiter and other.tid
-        if any(
-            call.checks_threads or awaited in frame.holds or not names.isdisjoint(frame.mentions)
-            for frame in other.frames
-            if _is_user_code(frame, command)
-        )
-    )
+def _level(frame: StackFrame, command: str) -> Level:
+    # An event loop takes a new callback at every turn, whatever its tasks get done.
+    is_scheduler = CodeRole.SCHEDULES in roles_of_call(frame.file, frame.function)
+    state = None if is_scheduler else frame.state
+    return Level(frame.file, frame.function, frame.line, _is_user_code(frame, command), state)
 
 
-def _read_thread(thread: ThreadStack, stack: Stack, command: str) -> PythonStack:
-    frames, numbers, digest = [], [], 0
+def _levels(frames: Sequence[StackFrame], command: str) -> tuple[Level, ...]:
+    return tuple(_level(frame, command) for frame in frames[::-1])
+
+
+def _is_background(levels: Sequence[Level]) -> bool:
+    roles = (roles_of_call(level.file, level.function) for level in levels)
+    return not any(level.user for level in levels) and any(CodeRole.BACKGROUND in r for r in roles)
+
+
+def _read_thread(thread: ThreadStack, command: str) -> PythonStack:
+    frames, numbers = [], []
     for raw in thread.frames:
         user = _is_user_code(raw, command)
         roles = roles_of_call(raw.file_end or raw.file, raw.function)
@@ -81,25 +98,25 @@ def _read_thread(thread: ThreadStack, stack: Stack, command: str) -> PythonStack
                 source=raw.source if user else None,
             )
         )
-        digest += raw.digest if user or CodeRole.HOLDS_A_TASK in roles else 0
         is_index = CodeRole.NUMBERS_ITS_CHILDREN in roles
         numbers += [Number(bare_name(raw.function), *each, user, is_index) for each in raw.numbers]
+    tasks = {task.id: _levels(task.frames, command) for task in thread.tasks}
+    kept = {task: levels for task, levels in tasks.items() if not _is_background(levels)}
+    has_own_task = any(level.user for levels in kept.values() for level in levels)
     return PythonStack(
-        name=thread.name,
+        seen=thread,
         frames=tuple(frames),
+        levels=_levels(thread.frames, command),
+        tasks=kept,
         roles=code_roles(frames),
-        digest=digest,
         numbers=tuple(numbers[:_MAX_NUMBERS]),
-        timeout=thread.timeout,
-        daemon=thread.daemon,
-        joins=thread.joins,
-        feeders=_feeders(thread, stack, command) if thread.tid == stack.pid else (),
+        runs_a_sidecar=len(kept) < len(tasks) and not has_own_task,
     )
 
 
 def read_threads(stack: Stack, command: str) -> list[tuple[int | None, PythonStack]]:
     """Each with its tid. `command` is the process's command line."""
-    return [(thread.tid, _read_thread(thread, stack, command)) for thread in stack.threads]
+    return [(thread.tid, _read_thread(thread, command)) for thread in stack.threads]
 
 
 def sets_alarm(stack: Stack, command: str) -> bool:

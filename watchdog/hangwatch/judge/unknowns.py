@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 from hangwatch.injob.layout import MAX_SECTIONS
 from hangwatch.judge.decision import Decision, Reason, spare
-from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.records import NEVER, ProcessHistory
+from hangwatch.judge.waits.unit_graph import LocalWaiter, UnitGraph
+from hangwatch.libraries.rules import Kind
 from hangwatch.linux.model import Blocked
 from hangwatch.observe.model import TERMINALS, Unseen
 
+# The first looks at a loop each find it in a state that is new to us.
+_SETTLING_SECONDS = 1.5
 _GAPS: dict[Unseen | None, Reason] = {
     "counters": Reason.UNREADABLE_COUNTERS,
     "threads": Reason.TOO_MANY_THREADS,
@@ -61,8 +65,56 @@ def _may_hide_work(graph: UnitGraph, process: ProcessHistory, quiet_since: float
     return has_run or is_awaited
 
 
+def _gets_unseen_replies(node: LocalWaiter, quiet_since: float) -> bool:
+    """Whether a loop talks to a server, and no trace has shown that it is always told the same."""
+    if node.thread is None or node.targets or node.wait is None or node.wait.is_restless:
+        return False
+    has_talked = node.thread.last.get(Activity.NETWORK, NEVER) > quiet_since + 2
+    is_polling = node.wait.kind in (Kind.POLL, Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP)
+    return has_talked and is_polling and node.process.deeds_of(node.thread).vain_since is None
+
+
+def _may_be_getting_on(graph: UnitGraph, node: LocalWaiter, since: float) -> bool:
+    """Whether a loop shows a change that is no sign of progress, and no sign of a vain wait."""
+    process, thread = node.process, node.thread
+    if thread is None or thread.woke_at <= since or node.is_between_ranks:
+        return False
+    deeds = process.deeds_of(thread)
+    counts_aloud = deeds.new_line_at > since
+    if node.cause == "crash-loop":
+        # A script's `for` may expect the failures, and its end cannot be read.
+        ends = (end.process.exit for end in graph.end_nodes)
+        is_plain = all(end and (end.code or 0) > 0 and not end.last_error for end in ends)
+        return (counts_aloud or is_plain) and not thread.has_state
+    if node.cause or deeds.is_turned_away or (node.wait and node.wait.is_restless):
+        return False
+    if thread.stack is None:
+        return counts_aloud
+    if not thread.has_state:
+        return counts_aloud or not deeds.is_retrying
+    has_changed = thread.course.states.changed_at > since + _SETTLING_SECONDS
+    return thread.stack.is_timed or has_changed or (counts_aloud and not deeds.is_retrying)
+
+
+def _may_be_called_back(graph: UnitGraph, node: LocalWaiter) -> Iterator[Decision]:
+    """Spare a wait that another thread may end, once it has heard from another machine."""
+    if node.targets or node.wait is None or node.wait.kind not in (Kind.EVENT, Kind.QUEUE):
+        return
+    for blocked in (thread.sample.blocked for thread in graph.view.helpers(node.process)):
+        for socket in map(node.process.resources.get, blocked.reads if blocked else ()):
+            if socket and socket.remote:
+                yield spare(Reason.REMOTE_ADDRESS, socket.address)
+
+
 def unknowns(graph: UnitGraph, quiet_since: float) -> Iterator[Decision]:
+    respawning = (node for node in graph.nodes.values() if node.cause == "crash-loop")
+    for node in (*graph.end_nodes, *respawning):
+        if _may_be_getting_on(graph, node, quiet_since + 2):
+            yield spare(Reason.MAY_BE_GETTING_ON, node.pid)
     for node in graph.end_nodes:
+        if _gets_unseen_replies(node, quiet_since):
+            yield spare(Reason.UNSEEN_REPLIES, node.pid)
+        yield from _may_be_called_back(graph, node)
         if blocked := node.thread and node.thread.sample.blocked:
             yield from _waits_for_the_unseen(node.process, blocked)
             if blocked.is_partial:

@@ -68,6 +68,8 @@ class Verdict:
         graph, ends = self.graph, self.graph.end_nodes
         if self.spans_machines or not ends or len(ends) < len(graph.ends):
             return False
+        if any(node.cause == "crash-loop" for node in graph.nodes.values()):
+            return False  # The next worker may live.
         if any(node.wait and node.wait.kind is Kind.DEVICE for node in graph.nodes.values()):
             return all(node.has_failed for node in ends)
         if graph.ends_at_the_dead:

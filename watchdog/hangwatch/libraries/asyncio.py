@@ -1,10 +1,15 @@
 """asyncio."""
 
-from hangwatch.libraries.rules import Kind, Library, Precedence, WaitRule
+from hangwatch.libraries.rules import CodeRole, CodeRule, Kind, Library, Precedence, WaitRule
 
 LIBRARY = Library(
     precedence=Precedence.STANDARD_LIBRARY,
     waits=(
         WaitRule("asyncio", Kind.EVENT_LOOP, "an idle event loop", r"_run_once", r"asyncio/base_events", calling=r"select"),
+    ),
+    code=(
+        CodeRule(CodeRole.CALLS_BACK, r"/asyncio/events\.py:_run$"),
+        CodeRule(CodeRole.SCHEDULES, r"/asyncio/(?:base_events|events|tasks)\.py:"),
+        CodeRule(CodeRole.YIELDS_AT_ONCE, r"/asyncio/tasks\.py:__sleep0$"),
     ),
 )  # fmt: skip

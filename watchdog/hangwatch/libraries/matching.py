@@ -133,6 +133,14 @@ def match_native(frames: Sequence[Frame]) -> WaitMatch | None:
 
 
 @functools.lru_cache(_REMEMBERED)
+def match_polled(asks: tuple[str, ...]) -> WaitMatch | None:
+    """`asks` are the native methods that a loop's exit tests call."""
+    rules = (rule for library in all_libraries() for rule in library.polled)
+    found = (rule for rule in rules if any(re.search(rule.function, name) for name in asks))
+    return next((WaitMatch(rule, rule.what) for rule in found), None)
+
+
+@functools.lru_cache(_REMEMBERED)
 def roles_of_call(file: str, function: str) -> frozenset[CodeRole]:
     call = f"{file}:{bare_name(function)}"
     rules = (rule for library in all_libraries() for rule in library.code)

@@ -39,6 +39,9 @@ class Kind(enum.Enum):
 
 # The waits of one rank for others.
 COMMUNICATION = frozenset({Kind.STORE, Kind.COLLECTIVE, Kind.TRANSFER, Kind.DEVICE})
+FOR_CHILDREN = frozenset(
+    {Kind.CHILD, Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.EXIT, Kind.FUTURE}
+)
 
 
 class Trait(enum.Flag):
@@ -88,7 +91,9 @@ class CodeRole(enum.Enum):
     MULTIPROCESSING_CHILD = enum.auto()
     SPAWNED_CHILD = enum.auto()  # A multiprocessing child that began as a new interpreter.
     NUMBERS_ITS_CHILDREN = enum.auto()  # A child whose index is this call's integer argument.
-    HOLDS_A_TASK = enum.auto()  # This call's locals change with each task that the thread takes.
+    CALLS_BACK = enum.auto()  # An event loop runs a task or a callback inside this call.
+    SCHEDULES = enum.auto()  # An event loop's own bookkeeping.
+    YIELDS_AT_ONCE = enum.auto()  # A task that lets the others run, and does not sleep.
     RUNS_TESTS = enum.auto()
     FORKS_TESTS = enum.auto()  # It runs each test in a fork, or is that fork.
 
@@ -127,6 +132,36 @@ class CodeRule(NamedTuple):
     call: str
 
 
+class Effect(enum.Enum):
+    """What a call does, as far as it matters to the loop that makes it."""
+
+    PURE = "pure"  # It reads and changes only Python values.
+    CLOCK = "clock"
+    RANDOM = "random"
+    YIELDS = "yields"  # It sleeps, or gives up the CPU.
+    PRINTS = "prints"
+    ASKS = "asks"  # It asks the system or another process about something, and changes nothing.
+    TAKES = "takes"  # It takes the next item from a queue or a stream.
+    HIDDEN = "hidden"  # It may work on a state that cannot be read.
+
+
+class CallRule(NamedTuple):
+    """`function` and `file` are as in a `WaitRule`. Without `file`, `function` matches the whole
+    of a built-in's `MODULE.FUNCTION`, `TYPE.METHOD` or `type:TYPE`."""
+
+    effect: Effect
+    function: str
+    file: str | None = None
+
+
+class Gauge(NamedTuple):
+    """A retry loop, with `call` as in a `CodeRule`, and the dotted names of two of its numbers."""
+
+    call: str
+    tries: str
+    limit: str
+
+
 class ThreadTrait(enum.Flag):
     NONE = 0
     BACKGROUND = enum.auto()  # It never does the job's work, however busy it is.
@@ -153,6 +188,9 @@ class Program(enum.Enum):
     SPAWNED_CHILD = enum.auto()
     SPAWNED_POOL_WORKER = enum.auto()  # Unlike the last, it is not taken for a rank's sibling.
     PYTEST = enum.auto()
+    SIDECAR = enum.auto()  # Its activity is never the job's progress.
+    NAP = enum.auto()  # It only sleeps, for a shell.
+    RESUMES_ITS_CALLS = enum.auto()  # It tries a system call again after a pause has failed it.
 
 
 # These only serve a multiprocessing parent, and exit by themselves once it has gone.
@@ -202,12 +240,18 @@ class Library(NamedTuple):
     wait is recognised only if every call inside it is in some library's packages or in the
     standard library: any other call means that it has called back into work.
 
+    `polled` are the waits of a loop whose exit test calls a native method; `function` is searched
+    for in its `TYPE.NAME`.
+
     `variables` are further environment variables to read. `scripts` are its programs in `bin/`,
     and `generated_entry` matches command lines whose `-c` code is its own and not the user's.
     """
 
     packages: tuple[str, ...] = ()
     waits: tuple[WaitRule, ...] = ()
+    polled: tuple[WaitRule, ...] = ()
+    calls: tuple[CallRule, ...] = ()
+    gauges: tuple[Gauge, ...] = ()
     code: tuple[CodeRule, ...] = ()
     threads: tuple[ThreadRule, ...] = ()
     programs: tuple[ProgramRule, ...] = ()

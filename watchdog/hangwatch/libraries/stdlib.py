@@ -21,7 +21,7 @@ LIBRARY = Library(
     ),
     code=(
         CodeRule(CodeRole.EXECUTOR_THREAD, r"concurrent/futures/thread\.py:"),
-        CodeRule(CodeRole.HOLDS_A_TASK, r"concurrent/futures/thread\.py:_worker$"),
+        CodeRule(CodeRole.BACKGROUND, r"/logging/handlers\.py:_monitor$"),
         CodeRule(CodeRole.REQUEST_HANDLER, r"/socketserver\.py:"),
     ),
 )  # fmt: skip

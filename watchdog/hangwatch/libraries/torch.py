@@ -52,6 +52,9 @@ LIBRARY = Library(
         WaitRule("loader", Kind.POOL, "a DataLoader", r"_try_get_data", r"torch/utils/data/dataloader"),
         WaitRule("spawn-join", Kind.CHILD, "torch.multiprocessing's join", r"join", r"torch/multiprocessing/spawn"),
     ),
+    polled=(
+        WaitRule("store-poll", Kind.STORE, "a loop that polls a c10d store", r"_distributed_c10d\.\w*Store\.(?:check|add|num_keys|compare_set)$", traits=Trait.RESTLESS),
+    ),
     code=(
         CodeRule(CodeRole.POOL_WORKER, r"/_utils/worker\.py:"),
         CodeRule(CodeRole.NUMBERS_ITS_CHILDREN, r"torch/multiprocessing/spawn\.py:_wrap$"),

@@ -8,30 +8,35 @@ line of JSON for each fact: its kind, what it was aimed at and its result.
 import ctypes
 import json
 import os
-import re
 import signal
 import socket
 import struct
 import sys
+import time
 import zlib
 
 from hangwatch.linux import procfs
 from hangwatch.linux.file_calls import CHANGES, CREATIONS, PATH_POSITION, named_path
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.syscall_numbers import SYSCALL_NAMES
+from hangwatch.sameness import without_numbers, without_times
 
 MAX_CALLS = 400
 MAX_SLEEPS = 4
+# How long it goes on once it has seen a turn, or the last path that it had not seen before.
+LINGER_SECONDS = 0.6
 _SYSCALL, _SEIZE, _INTERRUPT, _GET_SYSCALL_INFO = 24, 0x4206, 0x4207, 0x420E
 _TRACESYSGOOD, _WAIT_ALL = 1, 0x40000000
 _ENTRY, _EXIT = 1, 2
-_WAITING = re.compile(rb"(?i)waiting|retry|trying|not (?:yet|ready|acquired)|attempt")
-_COUNTERS = re.compile(
-    rb"(?i)[\d-]*[ T]?\d+:\d+:[\d.,]+|\d{9,}[.\d]*|(?:attempt|retry) #?\d+"
-    rb"|[\d.]+ ?(?:m?s|secs?|seconds)\b"
-)
+_MAX_BYTES = 4096
+_MAX_LINES_MOVED = 64
+_MAX_LINES = 4
+_LONGEST_DATE = 40
+_OUTPUTS = {1: "stdout", 2: "stderr"}
 _POLLED_LOCK_COMMANDS = (6, 37)  # F_SETLK, F_OFD_SETLK
 _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6", "epoll_wait")
+
+_READS, _WRITES = ("read", "recvfrom", "recvmsg"), ("write", "writev", "sendto", "sendmsg")
 
 Fact = tuple[str, str | None]
 
@@ -64,23 +69,74 @@ def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> li
     return [changed] if name in CHANGES else [("path", path)]
 
 
-def _transfer_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+def _data(memory: Memory, name: str, arguments: list[int], size: int) -> bytes:
+    """The start of what a call has moved."""
+    address = arguments[1]
+    if name.endswith("msg"):
+        address = memory.word(address + 16)
+    if name.endswith(("msg", "v")):
+        address, length = memory.unpack("QQ", address) or (0, 0)
+        size = min(size, length)
+    return memory.read(address, min(size, _MAX_BYTES))
+
+
+def _digests(data: bytes) -> str:
+    """One for each line, since a stream may come in other pieces each time."""
+    return " ".join(map(_digest, data.splitlines()[:_MAX_LINES_MOVED]))
+
+
+def _written_facts(data: bytes, size: int, output: str | None) -> list[Fact]:
+    lines = data.splitlines(keepends=True)
+    # A full buffer begins and ends in the middle of a line.
+    lines = lines[1:-1] if size > len(data) and len(lines) > 2 else lines
+    if output:
+        text = procfs.decode(b"".join(lines[-2 * _MAX_LINES :]))
+        return [(output, text + "…\n" * (size > len(data) and not text.endswith("\n")))]
+    kept = [line.rstrip() for line in lines if line.strip()][-_MAX_LINES:]
+    return [
+        ("logged", f"{_digest(without_times(line))} {_digest(without_numbers(line))}")
+        for line in kept
+    ]
+
+
+def _tells_the_time(answer: bytes) -> bool:
+    """As `$(date)` does for a line of a script's log."""
+    return len(answer) <= _LONGEST_DATE and without_times(answer) != answer
+
+
+def _transfer_facts(
+    tid: int, memory: Memory, name: str, arguments: list[int], size: int
+) -> list[Fact]:
     target = procfs.link(f"/proc/{tid}/fd/{arguments[0]}") or ""
-    if name in ("recvfrom", "recvmsg", "read"):
-        return [("received" if target.startswith("socket:") else "read", target)]
-    data = b"" if name == "sendmsg" else memory.read(arguments[1], min(arguments[2], 1024))
-    if target.startswith("socket:"):
-        return [("sent", _digest(data))]
-    if _WAITING.search(data):
-        return [("waiting", _digest(_COUNTERS.sub(b"", data)))]
-    return [("write", target)] if data.strip() else []
+    data = _data(memory, name, arguments, size) if size > 0 else b""
+    output = _OUTPUTS.get(arguments[0]) if name in _WRITES else None
+    if target.startswith("socket:") and not output:
+        if name in _READS:
+            return [("received", _digests(without_times(data)))] if data else []
+        # A request's own number makes it no new one.
+        return [("sent", _digest(without_numbers(data)))]
+    if name in _READS and target.startswith("pipe:"):
+        is_an_answer = data and not _tells_the_time(data)
+        return [("piped", _digest(without_times(data)))] if is_an_answer else []
+    if name in _READS:
+        return [("read" if target.startswith("/") else "woke", target)]
+    if output or target.startswith("/"):
+        return _written_facts(data, size, output) or [("woke", target)]
+    return [("woke", target)]
+
+
+def _results(tid: int, memory: Memory, name: str, arguments: list[int], result: int) -> list[Fact]:
+    """What shows only once the call has returned."""
+    if name in _READS or name in _WRITES:
+        return _transfer_facts(tid, memory, name, arguments, result)
+    if name == "wait4" and result > 0 and any(memory.unpack("i", arguments[1]) or ()):
+        return [("failed", "")]
+    return []
 
 
 def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
     if name in PATH_POSITION:
         return _path_facts(tid, memory, name, arguments)
-    if name in ("sendto", "recvfrom", "sendmsg", "recvmsg", "read", "write"):
-        return _transfer_facts(tid, memory, name, arguments)
     if name == "flock" or (name == "fcntl" and arguments[1] in _POLLED_LOCK_COMMANDS):
         return [("lock", procfs.link(f"/proc/{tid}/fd/{arguments[0]}"))]
     if name in ("wait4", "waitid"):
@@ -91,11 +147,18 @@ def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fa
     return [("changed", _digest(os.urandom(4)))] if name == "msync" else []
 
 
-def _trace(tid: int, memory: Memory) -> None:
+def _linger(deadline: float) -> None:
+    signal.setitimer(
+        signal.ITIMER_REAL, max(min(deadline - time.monotonic(), LINGER_SECONDS), 1e-3)
+    )
+
+
+def _trace(tid: int, memory: Memory, deadline: float) -> None:
     info = ctypes.create_string_buffer(88)
     facts: list[Fact] = []
     paths: set[str | None] = set()
     calls = sleeps = 0
+    name, arguments, has_seen_a_turn = "", [0] * 6, False
     while calls < MAX_CALLS and sleeps < MAX_SLEEPS:
         # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
         event = os.waitid(os.P_PID, tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | _WAIT_ALL)
@@ -113,10 +176,15 @@ def _trace(tid: int, memory: Memory) -> None:
                 # A loop that sleeps after each of its files needs more turns to come round.
                 if new := {target for kind, target in facts if kind == "path"} - paths:
                     paths, sleeps = paths | new, 0
+                    _linger(deadline)
             elif info.raw[0] == _EXIT:
                 result = struct.unpack_from("q", info.raw, 24)[0]
-                for kind, target in facts:
+                for kind, target in facts + _results(tid, memory, name, arguments, result):
                     print(json.dumps([kind, target, result]), flush=True)
+                    # A shell's turn comes only after the wait for its `sleep`.
+                    if not has_seen_a_turn and kind != "child":
+                        has_seen_a_turn = True
+                        _linger(deadline)
         elif not is_event:
             forwarded = stop
         elif stop != signal.SIGTRAP:
@@ -133,7 +201,7 @@ def main() -> int:
     signal.setitimer(signal.ITIMER_REAL, seconds)
     _libc.ptrace(_INTERRUPT, tid, None, None)
     with Memory(tid) as memory:
-        _trace(tid, memory)
+        _trace(tid, memory, time.monotonic() + seconds)
     return 0
 
 

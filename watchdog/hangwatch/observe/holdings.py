@@ -6,7 +6,7 @@ import re
 import stat
 
 from hangwatch.linux import jobfiles, procfs, sockets
-from hangwatch.observe.mappings import MAX_MAPS_BYTES
+from hangwatch.linux.symbols import MAX_MAPS_BYTES
 
 MAX_FILES = 256
 _SHARED_MAPPING = re.compile(rb" (/dev/shm/.*)$", re.MULTILINE)

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from hangwatch.cpython.model import FrameState
 from hangwatch.incident.model import Gpu
 from hangwatch.linux.model import Blocked, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
@@ -43,6 +44,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     `parent` is who started it, as far as is known; `ppid` is whose child it is now. `inner_pid`
     is its number in its own PID namespace. `net_bytes` counts TCP traffic with other processes.
     `variables` holds only the few that hangwatch knows by name. `unseen` is what is missing.
+    It `is_background` if it ignores SIGINT and SIGQUIT, as what a script starts with `&` does.
     """
 
     pid: int
@@ -71,6 +73,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     traced: bool = False
     frozen: bool = False
     catches_alarm: bool = False
+    is_background: bool = False
     outside: bool = False
     heartbeat: Heartbeat | None = None
     gpus: tuple[Gpu, ...] = ()
@@ -100,16 +103,8 @@ class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
 
 
 class StackFrame(Observation, frozen=True, kw_only=True):
-    """One call. `digest` changes with its locals, which are not kept, and `numbers` are the few
-    that may be a rank or a world size. `source` is missing for installed files. If `file` is cut
-    short, `file_end` is the end of its path.
-
-    The rest shows what other threads share with the first. That thread's frames have `receiver`,
-    the address of the first local; `awaited_names`, which the line and the loops around it wait
-    on; and `checks_threads`, if those ask whether a thread is alive. The frames of other threads
-    have `holds`, the receivers among their locals, and `mentions`, the awaited names that their
-    function uses.
-    """
+    """One call. `numbers` are the few locals that may be a rank or a world size. `source` is
+    missing for installed files. If `file` is cut short, `file_end` is the end of its path."""
 
     function: str
     file: str
@@ -117,20 +112,25 @@ class StackFrame(Observation, frozen=True, kw_only=True):
     line: int | None = None
     native: bool = False
     source: str | None = None
-    digest: int = 0
     numbers: tuple[tuple[str, int], ...] = ()
-    receiver: int = 0
-    awaited_names: tuple[str, ...] = ()
-    checks_threads: bool = False
-    holds: tuple[int, ...] = ()
-    mentions: tuple[str, ...] = ()
+    state: FrameState | None = None
+
+
+class Task(Observation, frozen=True, kw_only=True):
+    """An asyncio task's chain of awaits, innermost frame first."""
+
+    id: int
+    frames: tuple[StackFrame, ...]
 
 
 class ThreadStack(Observation, frozen=True, kw_only=True):
     """A Python thread, innermost frame first.
 
     `timeout` is the value of the innermost `timedelta` named timeout, and `joins` the thread that
-    this one is joining.
+    this one is joining. It `has_state` if its loops were read. It `is_moving` if it went from one
+    instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
+    native code of which nothing is known. `tasks` are some of the `task_count` in its event loop's
+    process.
     """
 
     tid: int | None
@@ -139,6 +139,12 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     timeout: float | None = None
     daemon: bool | None = None
     joins: int | None = None
+    has_state: bool = False
+    is_moving: bool = False
+    offset: int = 0
+    in_unknown_code: bool = False
+    tasks: tuple[Task, ...] = ()
+    task_count: int = 0
 
 
 class Stack(Observation, frozen=True, kw_only=True):
@@ -164,23 +170,40 @@ class Probe(Observation, frozen=True, kw_only=True):
     count: int = 1
 
 
-class Trace(Observation, frozen=True, kw_only=True):
-    """A few turns of a thread's polling loop. `streamed_bytes` came from files already open.
+class Line(Observation, frozen=True, kw_only=True):
+    """A line that was written, as digests: of all but its times, and of all but its numbers.
 
-    Only checksums are kept of the data `sent`, the paths `visited` and `changed`, and `complaints`,
-    which are lines that speak of waiting. `writes_more` is for any other output.
+    It `is_output` if it went to the standard output or error, and its `text` is kept only if
+    that is the job's log.
+    """
+
+    digest: int
+    wording: int
+    is_output: bool = False
+    text: str | None = None
+
+
+class Trace(Observation, frozen=True, kw_only=True):
+    """A few turns of a thread's loop, in which it made `calls` system calls that moved anything.
+
+    `streamed_bytes` came from files already open, and `failed_children` ended with an error. Only
+    digests are kept of the paths `visited` and `changed`, and of the data `sent` and `received` on
+    sockets or `piped` to it.
     """
 
     pid: int
     tid: int
+    calls: int = 0
     probes: tuple[Probe, ...] = ()
     socket_bytes: int = 0
     streamed_bytes: int = 0
+    failed_children: int = 0
     sent: tuple[int, ...] = ()
+    received: tuple[int, ...] = ()
+    piped: tuple[int, ...] = ()
     visited: tuple[int, ...] = ()
     changed: tuple[int, ...] = ()
-    complaints: tuple[int, ...] = ()
-    writes_more: bool = False
+    lines: tuple[Line, ...] = ()
 
 
 class Resource(Observation, frozen=True, kw_only=True):

@@ -27,10 +27,10 @@ from hangwatch.observe.model import (
     Trace,
 )
 from hangwatch.observe.origin import Origin
-from hangwatch.observe.polling import trace_thread
+from hangwatch.observe.polling import STREAMS, trace_thread
 from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
-from hangwatch.observe.stacks import read_stack
+from hangwatch.observe.stacks import read_dump
 from hangwatch.observe.strays import find_strays
 from hangwatch.observe.survey import Survey
 from hangwatch.observe.variables import current_variables
@@ -127,22 +127,39 @@ class Observer:
         """Asked afresh, since the process may have changed its user since it was sampled."""
         return not is_private(pid, self.origin.job.uid)
 
+    def _shown_streams(self, pid: int) -> list[str]:
+        """Those that reach the job's log or pytest's report. What else is captured is its data."""
+        root = self.lineage.root.pid
+        logs = {procfs.link(f"/proc/{root}/fd/{fd}") for fd in STREAMS.values()}
+        is_in_a_test = any(TEST_VARIABLE in sample.variables for sample in self._samples([pid]))
+        targets = {name: procfs.link(f"/proc/{pid}/fd/{fd}") or "" for name, fd in STREAMS.items()}
+        return [
+            name
+            for name, target in targets.items()
+            if target in logs or (is_in_a_test and target.endswith(" (deleted)"))
+        ]
+
     def look(self, request: Request, deadline: float | None = None) -> Look:
         """`deadline` shortens the time allowed for each stack."""
         surveyed = self._samples(request.survey)
+        # One at a time: a thread that shares the GIL with others reads slowly, and so more is torn.
+        read = {
+            sample.pid: self.readers[sample.pid].stacks.read_states(sample)
+            for sample in self._samples(request.stacks)
+        }
         with Pool(_PARALLEL_LOOKS) as pool:
-            stacks = [
+            dumps = [
                 pool.submit(
-                    read_stack, sample, native=native, deadline=min(limit, deadline or limit)
+                    read_dump, sample, native=native, deadline=min(limit, deadline or limit)
                 )
                 for pids, native, limit in (
                     (request.native, True, NATIVE_DEADLINE),
-                    (request.stacks, False, STACK_DEADLINE),
+                    ([pid for pid, stack in read.items() if not stack], False, STACK_DEADLINE),
                 )
                 for sample in self._samples(pids)
             ]
             traces = [
-                pool.submit(trace_thread, pid, tid)
+                pool.submit(trace_thread, pid, tid, self._shown_streams(pid))
                 for pid, tid in request.traces
                 if self.may_describe(pid)
             ]
@@ -157,7 +174,7 @@ class Observer:
             request=request,
             stacks=tuple(
                 stack
-                for stack in (future.result() for future in stacks)
+                for stack in (*filter(None, read.values()), *(f.result() for f in dumps))
                 if stack.error or self.may_describe(stack.pid)
             ),
             traces=tuple(future.result() for future in traces),

@@ -3,20 +3,25 @@
 import contextlib
 import errno
 import sys
-import zlib
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import get_args
 
 import msgspec
 
 import hangwatch
+from hangwatch.cpython.digests import keyed
 from hangwatch.libraries.watchers import TRACER_ARGUMENTS
 from hangwatch.linux.tools import run_tool
-from hangwatch.observe.model import Probe, ProbeKind, Trace
+from hangwatch.observe.model import Line, Probe, ProbeKind, Trace
+from hangwatch.sameness import without_numbers, without_times
+from hangwatch.text import shorten
 
 TRACE_SECONDS = 1.5
 MAX_PROBES = 32
+MAX_LINES = 16
+STREAMS = {"stdout": 1, "stderr": 2}
 
 _PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
 # Libraries look at these by the way, and /proc has other names at each look.
@@ -25,7 +30,28 @@ _SYSTEM_FOLDERS = ("/etc/", "/proc/", "/sys/")
 _decode_fact = msgspec.json.Decoder(tuple[str, str, int]).decode
 
 
-def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
+def _printed(text: str, *, is_shown: bool) -> Line:
+    data = text.encode(errors="replace")
+    return Line(
+        digest=keyed(without_times(data)),
+        wording=keyed(without_numbers(data)),
+        is_output=True,
+        text=shorten(text.strip(), 200) if is_shown else None,
+    )
+
+
+def _logged(checksums: str) -> Line:
+    digest, _, wording = checksums.encode().partition(b" ")
+    return Line(digest=keyed(digest), wording=keyed(wording))
+
+
+def _output_lines(writes: list[tuple[str, int]], *, is_shown: bool) -> list[Line]:
+    """An unbuffered `print` makes one write for each of its arguments."""
+    lines = filter(str.strip, "".join(text for text, _ in writes).splitlines())
+    return [_printed(line, is_shown=is_shown) for line in list(lines)[-MAX_LINES:]]
+
+
+def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) -> Trace:
     facts: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
     for line in output.splitlines():
         with contextlib.suppress(msgspec.MsgspecError, UnicodeDecodeError):
@@ -33,7 +59,8 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
             facts[kind].append((target, result))
 
     def digests(kind: str) -> tuple[int, ...]:
-        return tuple(int(text) for text, result in facts[kind] if result >= 0 and text.isdecimal())
+        done = (text for text, result in facts[kind] if result >= 0)
+        return tuple(keyed(word.encode()) for text in done for word in text.split())
 
     moved = sum(max(size, 0) for _, size in facts["sent"] + facts["received"])
     tries = Counter(
@@ -49,27 +76,38 @@ def parse_trace(pid: int, tid: int, output: bytes) -> Trace:
     return Trace(
         pid=pid,
         tid=tid,
+        calls=sum(map(len, facts.values())),
         probes=tuple(
             Probe(kind=kind, target=target, succeeded=succeeded, count=count)
             for (kind, target, succeeded), count in tries.most_common(MAX_PROBES)
         ),
         socket_bytes=moved,
         streamed_bytes=sum(max(size, 0) for file, size in facts["read"] if file not in opened),
+        failed_children=len(facts["failed"]),
         sent=digests("sent"),
-        visited=tuple(zlib.crc32(path.encode()) for path in visited),
+        received=digests("received"),
+        piped=digests("piped"),
+        visited=tuple(keyed(path.encode()) for path in visited),
         changed=digests("changed"),
-        complaints=digests("waiting"),
-        writes_more=bool(facts["write"]),
+        lines=(
+            *(_logged(text) for text, _ in facts["logged"][-MAX_LINES:]),
+            *(
+                each
+                for name in STREAMS
+                for each in _output_lines(facts[name], is_shown=name in shown)
+            ),
+        ),
     )
 
 
-def trace_thread(pid: int, tid: int) -> Trace:
-    """An empty trace if tracing is not allowed."""
+def trace_thread(pid: int, tid: int, shown: Collection[str] = ()) -> Trace:
+    """Text is kept only of the `shown` streams. The trace is empty if tracing is not allowed."""
     source_root = str(Path(hangwatch.__file__).parent.parent)
     arguments = [str(tid), str(TRACE_SECONDS), source_root]
     try:
         # The tracer ends itself by an alarm, so it needs no guard of ours.
         command = [sys.executable, *TRACER_ARGUMENTS, *arguments]
-        return parse_trace(pid, tid, run_tool(command, TRACE_SECONDS + 5, pauses=False).output)
+        output = run_tool(command, TRACE_SECONDS + 5, pauses=False).output
+        return parse_trace(pid, tid, output, shown)
     except OSError:
         return Trace(pid=pid, tid=tid)

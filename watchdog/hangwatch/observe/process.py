@@ -23,6 +23,7 @@ from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.observe.model import Exit, ProcessSample, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
+from hangwatch.observe.stacks import StackReader
 from hangwatch.observe.variables import (
     LiveVariables,
     learn_secrets_at_exec,
@@ -85,6 +86,7 @@ class ProcessReader:
         self.is_private = is_private(self.pid, user)
         self.last: ProcessSample | None = None
         self.channel: Channel | None = None
+        self.stacks = StackReader()
         self._sampled_at = self._listed_at = 0.0
         self._descriptors: dict[int, str] = {}
         self._is_behind = self._has_rested = False
@@ -143,6 +145,7 @@ class ProcessReader:
         if image != self._image and image[1] and not self.is_private:
             if self._image is None or self._image[0] != stat.layout:
                 learn_secrets_at_exec(self.pid, self._secrets)
+                self.stacks = StackReader()
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:
             variables = {} if self.is_private else self._read_variables(memory)
@@ -182,6 +185,10 @@ class ProcessReader:
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
+            is_background=all(
+                procfs.has_signal(status, b"SigIgn", each)
+                for each in (signal.SIGINT, signal.SIGQUIT)
+            ),
             catches_alarm=procfs.has_signal(status, b"SigCgt", signal.SIGALRM),
             heartbeat=None if self.is_private else self._read_heartbeat(),
             unseen=_unseen(stat, io, descriptors) if image[1] else None,

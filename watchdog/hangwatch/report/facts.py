@@ -236,7 +236,9 @@ class Facts:
             return ended
         edges = [edge for process in alike for edge in self.waits(process)]
         if not edges:
-            thread = main_thread(alike[0])
+            main, site = main_thread(alike[0]), self.site(alike[0])
+            at_site = (t for t in (main, *alike[0].threads) if t and site in t.frames)
+            thread = next(at_site, main)
             return f"in {thread.wait}" if thread and thread.wait else ""
         found = {self.key(p): p for edge in edges if (p := self.awaited(edge))}
         absent = [e.on_rank for e in edges if e.on_rank is not None and not self.awaited(e)]

@@ -62,9 +62,14 @@ def _group_unit(view: JobView, group: Group, claimed: set[int]) -> Unit:
     return Unit("group", key, inside, list(members.values()))
 
 
+def _lasting_groups(view: JobView) -> list[Group]:
+    """Ranks that keep being started only to die are their launcher's failure."""
+    return [group for group in view.groups if not all(map(view.is_doomed, group.live))]
+
+
 def _groups_in(view: JobView, unit: Unit) -> list[Group]:
     pids = {member.pid for member in unit.live}
-    return [group for group in view.groups if any(rank.pid in pids for rank in group.live)]
+    return [g for g in _lasting_groups(view) if any(rank.pid in pids for rank in g.live)]
 
 
 def find_units(view: JobView) -> list[Unit]:
@@ -79,7 +84,7 @@ def find_units(view: JobView) -> list[Unit]:
             units += _session_units(view, process)
             claimed |= {member.pid for member in history.subtree([process])}
     claimed |= {member.pid for unit in units for member in unit.members}
-    for group in view.groups:
+    for group in _lasting_groups(view):
         free = [r for r in group.live if r.pid not in claimed and not r.sample.outside]
         if free and not all(map(view.is_idle, group.live)):
             units.append(_group_unit(view, group, claimed))

@@ -1,11 +1,14 @@
 """The job at one moment: each process's role, test and wait."""
 
+import itertools
+from collections.abc import Hashable
 from functools import cached_property
 
 from hangwatch.incident.model import Role
 from hangwatch.judge.history import History
 from hangwatch.judge.job.groups import Group, find_groups
 from hangwatch.judge.job.ranks import Claim, find_ranks
+from hangwatch.judge.job.respawns import CrashLoop, find_crash_loop, is_worker, program_key
 from hangwatch.judge.job.roles import find_pytest_roles
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.classify import wait_of
@@ -21,6 +24,7 @@ class JobView:
         self.history = history
         self.now = history.now
         self._waits: dict[int, Wait | None] = {}
+        self._crash_loops: dict[int, CrashLoop | None] = {}
 
     @cached_property
     def _all_claims(self) -> dict[int, Claim]:
@@ -75,6 +79,44 @@ class JobView:
             a.test for a in self.history.ancestors(process) if a.test_since <= process.first_seen
         )
         return process.test or next(filter(None, above), None)
+
+    def crash_loop(self, parent: ProcessHistory) -> CrashLoop | None:
+        if parent.pid not in self._crash_loops:
+            self._crash_loops[parent.pid] = find_crash_loop(self.history, parent)
+        return self._crash_loops[parent.pid]
+
+    def is_doomed(self, process: ProcessHistory) -> bool:
+        """Whether it, or a process above it, is one more turn of a crash loop."""
+        line = [process, *self.history.ancestors(process)]
+        loops = ((child, self.crash_loop(parent)) for child, parent in itertools.pairwise(line))
+        return any(loop and loop.dooms(child, self.now) for child, loop in loops)
+
+    @cached_property
+    def _first_exits(self) -> dict[Hashable, float]:
+        dead = (p for p in self.history.processes.values() if not p.alive)
+        latest_first = sorted(dead, key=lambda process: -process.exited_at)
+        return {(p.sample.parent, program_key(p)): p.exited_at for p in latest_first}
+
+    def is_rerun(self, process: ProcessHistory) -> bool:
+        """Whether its parent has run the same command before, as a polling loop does."""
+        if is_worker(process):
+            return False
+        first = self._first_exits.get((process.sample.parent, program_key(process)))
+        is_young = min(process.exited_at, self.now) - process.first_seen <= self.history.short_cycle
+        if (parent := self.history.parent(process)) and parent.deeds.is_retrying:
+            # Its earlier tries may all still be waiting.
+            first = first or parent.deeds.vain_since
+        return first is not None and first <= process.first_seen and is_young
+
+    def named_children(self, parent: ProcessHistory, wait: Wait) -> list[ProcessHistory]:
+        """Those that a wait is known to be for. A shell waits for any, but means its command."""
+        live = [child for child in self.history.children(parent) if child.alive]
+        if wait.child:
+            return [child for child in live if child.sample.inner_pid == wait.child]
+        if wait.kind is not Kind.CHILD or parent.sample.python:
+            return []
+        commands = [c for c in live if not (c.sample.is_background or c.program is Program.NAP)]
+        return commands if any(child.sample.is_background for child in live) else []
 
     def thread_wait(self, process: ProcessHistory, thread: ThreadHistory) -> Wait | None:
         if (tid := thread.sample.tid) not in self._waits:

@@ -1,4 +1,4 @@
-"""What a thread did between two samples. Whether that was progress is decided elsewhere."""
+"""What a thread did between two samples or looks. `standards` says what is progress."""
 
 import enum
 import math
@@ -11,11 +11,10 @@ from hangwatch.observe.model import ProcessSample, ThreadSample
 BURST_NS = 2_000_000
 LIGHT_CPU_NS = 5_000_000
 COMPUTE_SHARE = 0.03
+BUSY_SHARE = 0.2
 SATURATED_SHARE = 0.5
 CHILDREN_COMPUTE_SHARE = 0.2
 STARVED_NS = 100_000_000
-# A loop that leaks threads this fast soon meets the kernel's limit, so it hides no hang for long.
-NEW_THREADS_PER_SECOND = 16
 # Logs and keep-alives are small and slow; data is not.
 BULK_BYTES = 4096
 BULK_CALL_BYTES = 1024
@@ -29,21 +28,67 @@ _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
 
 class Activity(enum.Enum):
-    COMPUTE = enum.auto()
-    BULK = enum.auto()  # It moved much data.
-    LIGHT_CPU = enum.auto()
-    READ = enum.auto()
-    WRITE = enum.auto()
+    """The most telling come first. `explain.signs` has the words for each."""
+
+    HELD = enum.auto()  # The clock stands still for it.
+    BEAT = enum.auto()
+    NEXT_TEST = enum.auto()
+    EXITED = enum.auto()
+    GPU = enum.auto()
+
+    # From a Python thread's states.
+    COUNTDOWN = enum.auto()
+    EXIT_TEST = enum.auto()
+    TAKEN = enum.auto()
+    RECEIVED = enum.auto()
+    NEW_STATE = enum.auto()
+    NEW_PLACE = enum.auto()
+    SIDESTEP = enum.auto()  # A new place, which holds only until the next look.
+
+    # From a trace.
+    CHANGED_FILES = enum.auto()
+    SOUGHT_FILES = enum.auto()
+    STREAMED = enum.auto()
+    ANSWERED = enum.auto()
+    SENT = enum.auto()
+    PRINTED = enum.auto()
+    LOGGED = enum.auto()
+
+    # From counters.
+    BULK = enum.auto()
+    BULK_READ = enum.auto()  # Apart from other bulk data, since a poll may reread a large file.
+    COMPUTE = enum.auto()  # It used half a core, or would have if it had been given one.
+    BUSY = enum.auto()
+    SOME_CPU = enum.auto()
+    CHILDREN_COMPUTE = enum.auto()
+    DRAINED = enum.auto()  # A reader took what it was blocked in writing.
     FILES = enum.auto()
-    NETWORK = enum.auto()
-    WOKEN = enum.auto()  # By an event, and not by a timeout.
     CHILDREN = enum.auto()  # It ran a child process.
-    MOVED_ON = enum.auto()  # It did something that it had not done before.
+    WRITE = enum.auto()
+    READ = enum.auto()
+    NETWORK = enum.auto()
+    LIGHT_CPU = enum.auto()
+    WOKEN = enum.auto()  # By an event, and not by a timeout.
+
+    FIRST_LOOK = enum.auto()  # It ran before its state was first read, and may have advanced.
+    STARTED = enum.auto()
 
 
-# These count whichever thread does them; the rest, only in one that does the unit's work.
-HEAVY = frozenset({Activity.COMPUTE, Activity.BULK})
-LIGHT = frozenset(Activity) - HEAVY
+CPU = frozenset({Activity.COMPUTE, Activity.BUSY, Activity.SOME_CPU})
+BULK = frozenset({Activity.BULK, Activity.BULK_READ})
+HEAVY = BULK | {Activity.COMPUTE, Activity.BUSY, Activity.CHILDREN_COMPUTE}
+# A polling loop does all of these too.
+LIGHT = frozenset({
+    Activity.FILES, Activity.CHILDREN, Activity.WRITE, Activity.READ, Activity.NETWORK,
+    Activity.LIGHT_CPU, Activity.WOKEN,
+})  # fmt: skip
+DECLARED = frozenset({Activity.BEAT, Activity.NEXT_TEST})
+# No closer look can show these to be noise.
+PROVEN = frozenset({
+    Activity.COUNTDOWN, Activity.EXIT_TEST, Activity.TAKEN, Activity.RECEIVED, Activity.NEW_PLACE,
+    Activity.CHANGED_FILES, Activity.SOUGHT_FILES, Activity.STREAMED, Activity.ANSWERED,
+    Activity.SENT, Activity.PRINTED, Activity.LOGGED,
+})  # fmt: skip
 
 
 def has_run(before: ThreadSample, after: ThreadSample) -> bool:
@@ -59,7 +104,9 @@ def cpu_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> s
         return {Activity.COMPUTE}
     if ran < max(BURST_NS * sleeps, LIGHT_CPU_NS):
         return set()
-    return {Activity.COMPUTE if ran >= COMPUTE_SHARE * seconds * 1e9 else Activity.LIGHT_CPU}
+    if ran >= BUSY_SHARE * seconds * 1e9:
+        return {Activity.BUSY}
+    return {Activity.SOME_CPU if ran >= COMPUTE_SHARE * seconds * 1e9 else Activity.LIGHT_CPU}
 
 
 def is_bulk(size: int, calls: int, seconds: float) -> bool:
@@ -78,10 +125,12 @@ def transfers(before: ThreadSample, after: ThreadSample) -> list[tuple[Activity,
         ),
     )
     in_event_loop = after.blocked is not None and "anon_inode:[eventfd]" in after.blocked.reads
+    # A token that it writes comes back to it, unlike a short line that it prints.
+    tokens = after.read_bytes - before.read_bytes if in_event_loop else 0
     return [
         (kind, size, calls)
         for kind, size, calls in counts
-        if size > (_WAKEUP_TOKEN_BYTES * calls if in_event_loop else 0)
+        if size > min(_WAKEUP_TOKEN_BYTES * calls, tokens)
     ]
 
 
@@ -89,6 +138,11 @@ def waits_for_storage(thread: ThreadSample) -> bool:
     """Waits for a disk or NFS are uninterruptible; those for FUSE are known only by their call."""
     call = thread.blocked.call if thread.blocked else None
     return thread.state == "D" or call in ("file", "open")
+
+
+def waits_on_a_socket(thread: ThreadSample) -> bool:
+    names = (*thread.blocked.reads, *thread.blocked.writes) if thread.blocked else ()
+    return any(name.startswith("socket:") for name in names)
 
 
 def storage_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> set[Activity]:
@@ -125,6 +179,13 @@ def was_woken(before: ThreadSample, after: ThreadSample, seconds: float, asleep:
     )
 
 
+def was_drained(before: ThreadSample, after: ThreadSample, seconds: float, asleep: float) -> bool:
+    """One long send to a slow reader changes no state, and on a Unix socket no counter."""
+    old, new = before.blocked, after.blocked
+    is_writing = old and new and old.writes and old.writes == new.writes and not new.reads
+    return bool(is_writing) and was_woken(before, after, seconds, asleep)
+
+
 def relayed_pipes(blocked: Blocked | None) -> set[str]:
     return {name for name in blocked.reads if name.startswith("pipe:")} if blocked else set()
 
@@ -143,12 +204,11 @@ def children_activity(
 ) -> set[Activity]:
     """Children too short-lived to be sampled show only in their parent's totals.
 
-    A shell with a `nap`, a `sleep` of its own, is polling unless it also runs or prints something.
+    A shell with a `nap`, a `sleep` of its own, is polling unless it also runs something else.
     """
     used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
     if used >= CHILDREN_COMPUTE_SHARE:
-        return {Activity.COMPUTE}
+        return {Activity.CHILDREN_COMPUTE}
     faults = after.children_faults - before.children_faults
-    is_silent = used < COMPUTE_SHARE * 2 and after.written_bytes == before.written_bytes
-    is_polling = nap is not None and is_silent and _only_slept(nap, faults, seconds)
+    is_polling = nap is not None and used < COMPUTE_SHARE * 2 and _only_slept(nap, faults, seconds)
     return {Activity.CHILDREN} if faults and not is_polling else set()

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from hangwatch.judge.progress.meter import Meter, Progress, certainly
+from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.meter import Meter, Progress, Sign, certainly
+from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Kind
@@ -71,37 +73,37 @@ def _depends_on_the_whole_job(graph: UnitGraph) -> bool:
     return any(node.link.anyone and node.cause == "stale-lock" for node in graph.end_nodes)
 
 
-def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, bool]]:
-    """Each process, and whether its light activity counts."""
+def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, Place]]:
     history = graph.view.history
     sharing = (n for n in graph.nodes.values() if n.wait and n.wait.kind not in _EXCLUSIVE_WAITS)
     servers = {target.pid for node in sharing for target in node.targets} | {*history.job_ancestors}
     for pid, node in graph.nodes.items():
-        # A daemon also serves others, so only its heavy activity counts.
+        # A daemon also serves others, so only its own work counts.
         is_daemon = node.process.sample.outside and pid in servers and pid not in graph.view.claims
         family = [node.process] if pid in meter.by_process else history.subtree([node.process])
-        yield from ((member, not is_daemon) for member in family)
+        yield from ((member, Place.ASIDE if is_daemon else Place.AWAITED) for member in family)
     if _depends_on_the_whole_job(graph):
         rest = (p for p in history.live() if p.pid not in meter.by_process)
-        yield from ((process, True) for process in rest if not process.sample.outside)
-    yield from ((member, True) for member in history.subtree(_fixture_builders(graph)))
-    yield from ((process, False) for process in _shared_services(graph))
+        yield from ((process, Place.AWAITED) for process in rest if not process.sample.outside)
+    yield from ((member, Place.AWAITED) for member in history.subtree(_fixture_builders(graph)))
+    yield from ((process, Place.ASIDE) for process in _shared_services(graph))
     strays = filter(None, map(history.processes.get, _strays(graph)))
-    yield from ((member, False) for member in history.subtree(strays))
+    yield from ((member, Place.ASIDE) for member in history.subtree(strays))
     suppliers = filter(None, map(history.processes.get, _suppliers(graph)))
-    yield from ((member, True) for member in history.subtree(suppliers))
+    yield from ((member, Place.AWAITED) for member in history.subtree(suppliers))
 
 
 def progress_of(meter: Meter, graph: UnitGraph) -> Progress:
     total = Progress()
-    for process, in_front in _awaited(meter, graph):
-        if process.pid not in meter.in_front:
-            total.add(meter.of_process(process, in_front=in_front))
+    for process, place in _awaited(meter, graph):
+        if meter.places.get(process.pid) is not Place.AWAITED:
+            total.add(meter.of_process(process, place))
     for node in graph.end_nodes:
         if node.wait is None or node.wait.kind is not Kind.POLL:
             continue
         # Somebody is writing the file that it polls, whether or not we can see who.
         file = node.process.resources.get(node.wait.path or "")
         if file and file.age is not None:
-            total.add(certainly(node.process.surveyed_at - file.age))
+            at = node.process.surveyed_at - file.age
+            total.add(certainly(Sign(at, Activity.EXIT_TEST, node.process, node.thread)))
     return total

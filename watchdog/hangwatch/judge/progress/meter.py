@@ -1,96 +1,160 @@
-"""When a unit last did work, as opposed to polling, logging or spinning in a wait."""
+"""When a unit last did work, and by what sign."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from hangwatch.judge.job.units import Unit
 from hangwatch.judge.job.view import JobView
-from hangwatch.judge.progress import onlookers
-from hangwatch.judge.progress.activity import HEAVY, LIGHT, Activity
-from hangwatch.judge.progress.noise import NoiseFilter
+from hangwatch.judge.progress import onlookers, path
+from hangwatch.judge.progress.activity import DECLARED, LIGHT, PROVEN, Activity
+from hangwatch.judge.progress.excuses import ExcuseFinder
+from hangwatch.judge.progress.standards import Place, standard
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.classify import is_on_terminal
-from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait, Trait
+from hangwatch.libraries.rules import Kind, Program, Trait
+from hangwatch.patterns import is_found
 
 MAX_LOOKED_AT = 256
-_EVERYTHING = HEAVY | LIGHT
-# A process in one of these waits is not waiting for its children.
-_SELF_CONTAINED = COMMUNICATION | {
-    Kind.LOCK, Kind.FILE_LOCK, Kind.LOCK_FILE, Kind.INPUT, Kind.STOPPED, Kind.EVENT, Kind.QUEUE,
-    Kind.JOIN,
-}  # fmt: skip
+
+
+class Sign(NamedTuple):
+    """What showed progress at the time `at`, and in whom."""
+
+    at: float = NEVER
+    activity: Activity = Activity.STARTED
+    process: ProcessHistory | None = None
+    thread: ThreadHistory | None = None
+
+
+def latest(first: Sign, second: Sign) -> Sign:
+    """Of two at one time, the more telling."""
+    return max(first, second, key=lambda sign: (sign.at, -sign.activity.value))
 
 
 @dataclass
 class Progress:
-    """The time of the last progress, by four standards.
+    """`sign` is the last by what is known now, and `sure` the last that no closer look could
+    explain away. `doubted_at` is what `at` would be if a closer look confirmed every doubt."""
 
-    `at` goes by what is known now. `sure_at` counts only what no stack could explain away.
-    `doubted_at` is what `at` would be if a closer look confirmed every doubt. `clear_at` counts
-    the kinds of activity on which the stacks so far cast no doubt.
-    """
-
-    at: float = NEVER
-    sure_at: float = NEVER
+    sign: Sign = Sign()  # noqa: RUF009 - immutable
+    sure: Sign = Sign()  # noqa: RUF009
     doubted_at: float = NEVER
-    clear_at: float = NEVER
+
+    @property
+    def at(self) -> float:
+        return self.sign.at
 
     def add(self, other: "Progress") -> None:
-        self.at = max(self.at, other.at)
-        self.sure_at = max(self.sure_at, other.sure_at)
+        self.sign, self.sure = latest(self.sign, other.sign), latest(self.sure, other.sure)
         self.doubted_at = max(self.doubted_at, other.doubted_at)
-        self.clear_at = max(self.clear_at, other.clear_at)
 
 
-def certainly(at: float) -> Progress:
-    return Progress(at, at, at, at)
+def certainly(sign: Sign) -> Progress:
+    return Progress(sign, sign, sign.at)
+
+
+def for_now(sign: Sign) -> Progress:
+    """For a sign that a later look may explain away."""
+    return Progress(sign, Sign(), sign.at)
 
 
 class Meter:
-    def __init__(self, view: JobView, unit: Unit) -> None:
+    """`ignored` are the operator's patterns. `earlier` is each process's progress as last metered,
+    which is all that is left of one that has exited."""
+
+    def __init__(
+        self,
+        view: JobView,
+        unit: Unit,
+        ignored: Sequence[str],
+        earlier: Mapping[ProcessHistory, Progress],
+    ) -> None:
         self.view, self.unit, self.now = view, unit, view.now
+        self._ignored, self._earlier = ignored, earlier
         self._ranks = [rank for group in unit.groups for rank in group.ranks]
-        self._noise = NoiseFilter(view, self._ranks)
+        self._excuses = ExcuseFinder(view, self._ranks)
         self._never_looked_at = {p for p in unit.live[MAX_LOOKED_AT:] if p.looked_at == NEVER}
 
     def _of_thread(
-        self, process: ProcessHistory, thread: ThreadHistory, counted: frozenset[Activity]
+        self, process: ProcessHistory, thread: ThreadHistory, counted: Collection[Activity]
     ) -> Progress:
-        times = {kind: at for kind, at in thread.last.items() if kind in counted}
-        known, possible = self._noise.of(process, thread)
-        sure = HEAVY - {Activity.COMPUTE} if self._noise.may_spin(process) else HEAVY
-        return Progress(
-            at=known.last(times),
-            sure_at=known.last({kind: at for kind, at in times.items() if kind in sure}),
-            doubted_at=possible.last(times),
-            clear_at=max((times[kind] for kind in times.keys() - possible.kinds), default=NEVER),
-        )
+        result = Progress()
+        if times := [(kind, at) for kind, at in thread.last.items() if kind in counted]:
+            known, possible = self._excuses.of(process, thread)
+            for kind, at in times:
+                sign = Sign(min(at, known.get(kind, at)), kind, process, thread)
+                doubted_at = min(at, possible.get(kind, at))
+                result.add(Progress(sign, sign if kind in PROVEN else Sign(), doubted_at))
+        return result
 
-    def of_process(self, process: ProcessHistory, *, in_front: bool) -> Progress:
-        """Light activity counts only `in_front`, where the unit may be waiting for the process."""
-        result = certainly(onlookers.job_changed_at(self.view.history, process))
-        if onlookers.only_looks_on(self.view.history, process):
-            return result
-        result.add(certainly(process.milestone))
-        if process.pid in self.view.group_of:
-            result.add(certainly(process.first_seen if process.alive else process.exited_at))
+    def _of_threads(self, process: ProcessHistory, place: Place) -> Progress:
         # Without stacks, a launcher's chatter with its own store must not hide its ranks.
         if process.stack_error and self._ranks and self.view.is_known_launcher(process):
-            in_front = False
-        working = set(threads.working_threads(self.view, process) if in_front else ())
-        if in_front and process in self._never_looked_at:
+            place = Place.ASIDE
+        working = set(threads.working_threads(self.view, process))
+        if process in self._never_looked_at:
             working.update(process.threads.values())
+        is_rerun = not process.sample.python and self.view.is_rerun(process)
+        result = Progress()
         for thread in process.threads.values():
-            if thread.last and not thread.housekeeping:
-                works = thread in working or ThreadTrait.RUNS_COLLECTIVES in thread.traits
-                result.add(self._of_thread(process, thread, _EVERYTHING if works else HEAVY))
-        if self._noise.kernels_are_work:
-            result.add(certainly(process.gpu_busy_at))
-        is_on_gpu = self.view.kind(process) is Kind.DEVICE and self._noise.gpu_waits_are_work
-        if is_on_gpu or self._is_held(process):
-            result.add(Progress(self.now, NEVER, self.now, self.now))
+            is_ignored = any(is_found(pattern, thread.name) for pattern in self._ignored)
+            if not thread.last or thread.housekeeping or is_ignored:
+                continue
+            # Of an interpreter that is not known, any Python thread may be the one that works.
+            aside = Place.POLLED if thread.stack and not thread.has_state else Place.ASIDE
+            wait = self.view.thread_wait(process, thread) if thread.stack else None
+            counted = standard(
+                process, thread, wait, place if thread in working else min(place, aside)
+            )
+            result.add(self._of_thread(process, thread, counted - LIGHT if is_rerun else counted))
         return result
+
+    def _is_ignored(self, process: ProcessHistory) -> bool:
+        """A sidecar's children are ignored with it. What the unit waits for may merely have a
+        sidecar's name in its command line, as a shell does, so its children are not."""
+        above = self.view.history.ancestors(process)
+        aside = (a for a in above if self.places.get(a.pid) is not Place.AWAITED)
+        members = (a for a in aside if a.start >= self.unit.roots[0].start)
+        return any(path.is_sidecar(p, self._ignored) for p in (process, *members))
+
+    def of_process(self, process: ProcessHistory, place: Place) -> Progress:
+        result = Progress()
+        if onlookers.only_looks_on(self.view.history, process) or self._is_ignored(process):
+            return result
+        is_doomed = self.view.is_doomed(process)
+        for kind, at in process.marks.items():
+            if kind in DECLARED or not is_doomed:
+                result.add((certainly if kind in DECLARED else for_now)(Sign(at, kind, process)))
+        if is_doomed:
+            return result
+        # What has ended can no longer be looked at, so what was in doubt about it stands.
+        before = self._earlier.get(process, Progress()).sign
+        if not process.alive or (before.thread and before.thread not in process.threads.values()):
+            result.add(for_now(before))
+        if not process.alive:
+            if self._has_finished(process, place):
+                result.add(certainly(Sign(process.exited_at, Activity.EXITED, process)))
+            return result
+        if process.pid in self.view.group_of:
+            result.add(certainly(Sign(process.first_seen, Activity.STARTED, process)))
+        result.add(self._of_threads(process, place))
+        if self._excuses.kernels_are_work:
+            result.add(certainly(Sign(process.gpu_busy_at, Activity.GPU, process)))
+        if self.view.kind(process) is Kind.DEVICE and self._excuses.gpu_waits_are_work:
+            result.add(for_now(Sign(self.now, Activity.GPU, process)))
+        if self._is_held(process):
+            result.add(for_now(Sign(self.now, Activity.HELD, process)))
+        return result
+
+    def _has_finished(self, process: ProcessHistory, place: Place) -> bool:
+        """Whether its exit is progress, unlike that of a command that a loop keeps running."""
+        has_succeeded = place is Place.AWAITED and process.exit and process.exit.code == 0
+        is_routine = process.program is Program.NAP or self.view.is_rerun(process)
+        is_routine |= onlookers.serves_a_run(self.view.history, process)
+        return process.pid in self.view.group_of or bool(has_succeeded and not is_routine)
 
     def _is_held(self, process: ProcessHistory) -> bool:
         """By the freezer, by a debugger in use, or by a wait that its library will end."""
@@ -112,54 +176,22 @@ class Meter:
         all_stopped = len(live) > 1 and all(rank.sample.state == "T" for rank in live)
         return all_stopped or any(map(self._is_held, self.unit.live))
 
-    def _may_wait_for_children(self, process: ProcessHistory) -> bool:
-        if not process.alive or onlookers.only_looks_on(self.view.history, process):
-            return True
-        waits = (
-            self.view.thread_wait(process, t) for t in threads.working_threads(self.view, process)
-        )
-        return any(w is None or w.kind not in _SELF_CONTAINED for w in waits)
-
     @cached_property
-    def in_front(self) -> set[int]:
-        """The processes that do the unit's work, or that those may be waiting for."""
-        ranks = [rank for rank in self._ranks if rank.alive]
-        kinds = {self.view.kind(rank) for rank in ranks}
-        is_among_ranks = bool(kinds & COMMUNICATION) and kinds != {Kind.STORE}
-        if is_among_ranks and not any(map(self._may_wait_for_children, ranks)):
-            return {rank.pid for rank in ranks}
-        history, members = self.view.history, {member.pid for member in self.unit.members}
-        tops = [
-            m for m in self.unit.members if not (p := history.parent(m)) or p.pid not in members
-        ]
-        found = {process.pid: process for process in (*tops, *ranks)}
-        for process in (pending := list(found.values())):
-            wait = self.view.wait(process)
-            children = history.children(process) if self._may_wait_for_children(process) else []
-            named = [c for c in children if wait and c.alive and c.sample.inner_pid == wait.child]
-            for child in named if named and not self._is_vague(named[0]) else children:
-                if child.pid not in found:
-                    found[child.pid] = child
-                    pending.append(child)
-        return set(found)
-
-    def _is_vague(self, process: ProcessHistory) -> bool:
-        """Whether it may be waiting for a sibling, through a file or a socket."""
-        return self._may_wait_for_children(process) or self.view.kind(process) is Kind.STORE
+    def places(self) -> dict[int, Place]:
+        return path.places(self.view, self.unit)
 
     @cached_property
     def by_process(self) -> dict[int, Progress]:
+        places = self.places
         return {
-            m.pid: self.of_process(m, in_front=m.pid in self.in_front) for m in self.unit.members
+            m.pid: self.of_process(m, places.get(m.pid, Place.ASIDE)) for m in self.unit.members
         }
 
     def of_members(self) -> Progress:
-        moved = (member for member in self.unit.members if member.milestone == self.now)
-        if any(not onlookers.only_looks_on(self.view.history, member) for member in moved):
-            return certainly(self.now)
-        total = certainly(max(root.first_seen for root in self.unit.roots))
+        newest = max(self.unit.roots, key=lambda root: root.first_seen)
+        total = certainly(Sign(newest.first_seen, Activity.STARTED, newest))
         for progress in self.by_process.values():
             total.add(progress)
         if self.is_held:
-            total.add(Progress(self.now, NEVER, self.now))
+            total.add(for_now(Sign(self.now, Activity.HELD)))
         return total

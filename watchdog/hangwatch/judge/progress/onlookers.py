@@ -2,7 +2,7 @@
 
 from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.judge.history import History
-from hangwatch.judge.records import NEVER, ProcessHistory
+from hangwatch.judge.records import ProcessHistory
 from hangwatch.libraries.watchers import is_tool
 
 
@@ -21,7 +21,7 @@ def only_looks_on(history: History, process: ProcessHistory) -> bool:
     return is_tool(process.argv) or any(child.alive for child in _job_of(history, process))
 
 
-def job_changed_at(history: History, run: ProcessHistory) -> float:
-    """A process's light work is forgotten when it exits, so the exit itself has to count."""
-    job = _job_of(history, run)
-    return max((p.first_seen if p.alive else p.exited_at for p in job), default=NEVER)
+def serves_a_run(history: History, process: ProcessHistory) -> bool:
+    """Whether a `run` started it for its own purposes, and not as its command."""
+    run = history.parent(process)
+    return bool(run and run.hangwatch_command == "run" and process not in _job_of(history, run))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from hangwatch.judge.progress import activity
 from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.signs.course import Course
 from hangwatch.judge.records import (
-    MAX_REMEMBERED_PLACES,
     NEVER,
     ProcessHistory,
     ThreadHistory,
@@ -21,6 +21,7 @@ from hangwatch.observe.model import (
     ThreadSample,
 )
 
+_MAX_AWAITED_FILES = 1024
 _RUNNING_TITLE = re.compile(RUNNING_TITLE)
 _PHASE_SUFFIX = re.compile(r" \((?:setup|call|teardown)\)$")
 
@@ -56,16 +57,16 @@ class Step:
         sample = process.sample
         for thread in sample.threads:
             self._begin_thread(process, thread)
-        self._follow_thread_count(process)
         self._follow_tests(process)
         self._follow_beats(process, None)
         if is_newborn and sample.cpu_ns >= activity.CHILDREN_COMPUTE_SHARE * self.seconds * 1e9:
-            process.milestone = self.now
+            process.marks[Activity.BUSY] = self.now
         if is_newborn and parent and parent.pid not in self.napping:
             self._credit_awake_threads(parent, {Activity.CHILDREN})
 
     def _begin_thread(self, process: ProcessHistory, sample: ThreadSample) -> None:
-        thread = process.threads[sample.tid] = ThreadHistory(sample, self.now)
+        thread = ThreadHistory(sample, self.now, course=Course(process.places))
+        process.threads[sample.tid] = thread
         thread.housekeeping = is_housekeeping(thread)
         process.joined_group |= ThreadTrait.IN_A_GROUP in thread.traits
 
@@ -74,7 +75,7 @@ class Step:
         unexplained_ns = sample.cpu_ns - old.cpu_ns
         current = {thread.tid: thread for thread in sample.threads}
         for tid in process.threads.keys() - current.keys():
-            self._end_thread(process, process.threads.pop(tid))
+            del process.threads[tid]
         for tid, thread_sample in current.items():
             if thread := process.threads.get(tid):
                 unexplained_ns -= thread_sample.run_ns - thread.sample.run_ns
@@ -83,8 +84,7 @@ class Step:
                 self._begin_thread(process, thread_sample)
         # Threads that came or went between the two samples.
         if unexplained_ns >= max(0.2 * self.seconds * 1e9, 50e6):
-            process.milestone = self.now
-        self._follow_thread_count(process)
+            process.marks[Activity.BUSY] = self.now
         done = activity.children_activity(old, sample, self.seconds, self.napping.get(sample.pid))
         if (received := sample.net_bytes - old.net_bytes) > 0:
             done.add(Activity.NETWORK)
@@ -98,31 +98,18 @@ class Step:
         self._follow_tests(process)
         self._follow_beats(process, old)
 
-    def _follow_thread_count(self, process: ProcessHistory) -> None:
-        if (rise := len(process.threads) - process.most_threads) > 0:
-            if rise >= activity.NEW_THREADS_PER_SECOND * (self.now - process.most_threads_at):
-                process.milestone = self.now
-            process.most_threads, process.most_threads_at = len(process.threads), self.now
-
-    def _end_thread(self, process: ProcessHistory, thread: ThreadHistory) -> None:
-        """Keep the times of an exited thread's work."""
-        heavy = (at for kind, at in thread.last.items() if kind in activity.HEAVY)
-        process.milestone = max(process.milestone, max(heavy, default=NEVER))
-        is_unread = thread.is_cut or not process.sample.python or process.stack_error
-        if is_unread and not thread.housekeeping and (main := process.main):
-            for kind, at in thread.last.items():
-                main.last[kind] = max(at, main.last.get(kind, NEVER))
-
     def _credit_awake_threads(self, process: ProcessHistory, done: set[Activity]) -> None:
         """Give the activity in whole-process counters to the threads that ran."""
-        for thread in process.threads.values():
-            if thread.woke_at == self.now or thread.first_seen == self.now:
-                is_carrying = (
-                    Activity.BULK in done and ThreadTrait.CARRIES_TRANSFERS in thread.traits
-                )
-                if is_carrying and thread.housekeeping:
-                    process.milestone = self.now
-                thread.last.update(dict.fromkeys(done, self.now))
+        awake = [t for t in process.threads.values() if self.now in (t.woke_at, t.first_seen)]
+        listening = {t for t in awake if activity.waits_on_a_socket(t.sample)}
+        for thread in awake:
+            is_carrying = Activity.BULK in done and ThreadTrait.CARRIES_TRANSFERS in thread.traits
+            if is_carrying and thread.housekeeping:
+                process.marks[Activity.BULK] = self.now
+            # A thread that polls beside a sidecar's stream must not be given that one's bytes.
+            is_beside = listening and thread not in listening and thread.has_state
+            own = done - {Activity.BULK} if is_beside and thread.sample.blocked else done
+            thread.last.update(dict.fromkeys(own, self.now))
 
     def _advance_thread(
         self, process: ProcessHistory, thread: ThreadHistory, sample: ThreadSample
@@ -138,22 +125,23 @@ class Step:
             done.discard(Activity.FILES)
         for kind, size, calls in activity.transfers(old, sample):
             since = self.now - thread.last.get(kind, thread.first_seen)
-            done |= {kind, Activity.BULK} if activity.is_bulk(size, calls, since) else {kind}
+            bulk = Activity.BULK_READ if kind is Activity.READ else Activity.BULK
+            done |= {kind, bulk} if activity.is_bulk(size, calls, since) else {kind}
         asleep = self.now - thread.awake_after
         if not thread.disturbed and activity.was_woken(old, sample, self.seconds, asleep):
             done.add(Activity.WOKEN)
+        if not thread.disturbed and activity.was_drained(old, sample, self.seconds, asleep):
+            done.add(Activity.DRAINED)
         # A thread that only passes on another member's output makes no progress of its own.
-        if (
-            activity.relayed_pipes(old.blocked)
-            & activity.relayed_pipes(sample.blocked)
-            & self.inner_pipes
-        ):
-            done &= activity.HEAVY
+        relayed = activity.relayed_pipes(old.blocked) & activity.relayed_pipes(sample.blocked)
+        thread.is_relaying = not relayed.isdisjoint(self.inner_pipes)
+        if thread.is_relaying:
+            done &= activity.HEAVY | activity.CPU
         if thread.disturbed:
             # Our own pause wakes every thread, and makes a traced call slow.
             done -= {Activity.LIGHT_CPU, Activity.FILES}
             if sample.run_ns - old.run_ns < 0.1 * self.seconds * 1e9:
-                done.discard(Activity.COMPUTE)
+                done -= activity.CPU
         thread.last.update(dict.fromkeys(done, self.now))
         was_only_paused = thread.disturbed and not done and sample.sleeps - old.sleeps <= 4
         if activity.has_run(old, sample) and not was_only_paused:
@@ -164,9 +152,9 @@ class Step:
         if (blocked := thread.sample.blocked) is None:
             return
         if not activity.waits_for_storage(thread.sample):
-            thread.rested_at = self.now
+            thread.rested_at, thread.rested_in = self.now, blocked
         elif blocked.target:
-            if len(thread.awaited_files) > MAX_REMEMBERED_PLACES:
+            if len(thread.awaited_files) > _MAX_AWAITED_FILES:
                 thread.awaited_files.clear()
             thread.awaited_files.setdefault(blocked.target, self.now)
 
@@ -196,7 +184,7 @@ class Step:
         if stage != process.stage:
             process.stage, process.stage_since, process.stage_tick = stage, self.now, self.tick
             if process.first_seen < self.now:
-                process.milestone = self.now
+                process.marks[Activity.NEXT_TEST] = self.now
         if attempt != process.attempt:
             process.test, process.attempt, process.test_since = test, attempt, self.now
         process.has_run_tests |= variable is not None
@@ -212,6 +200,6 @@ class Step:
         has_beaten = beat.beats != (previous.beats if previous else 0)
         process.sections = opened
         if has_beaten or section_changed:
-            process.milestone = self.now
+            process.marks[Activity.BEAT] = self.now
         if has_beaten or (section_changed and process.beat_at != NEVER):
             process.beat_at = self.now

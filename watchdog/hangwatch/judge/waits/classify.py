@@ -5,13 +5,13 @@ import math
 import re
 from dataclasses import replace
 
-from hangwatch.judge.progress.activity import waits_for_storage
+from hangwatch.judge.progress.activity import relayed_pipes, waits_for_storage
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.communication import communication_wait
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.polling import polled_wait
 from hangwatch.judge.waits.timeouts import own_deadline
-from hangwatch.libraries.matching import WaitMatch
+from hangwatch.libraries.matching import WaitMatch, match_polled
 from hangwatch.libraries.rules import COMMUNICATION, Kind, Trait
 from hangwatch.linux.model import Blocked
 
@@ -128,6 +128,18 @@ def wait_of(
         return Wait(Kind.STOPPED, Form.STOP_SIGNAL, deadline=math.inf)
     if communication := communication_wait(process, thread, now):
         return communication
+    if thread.stack and (polled := match_polled(thread.stack.asks)):
+        rule, calls = polled.rule, (polled.call,)
+        return Wait(rule.kind, calls=calls, rule=rule, traits=rule.traits, operation=polled.call)
+    # A loop that spins is caught on the GIL, or in one of its calls, only by chance.
+    spin = thread.spin if thread.spin and thread.spin.is_confirmed and thread.is_busy(now) else None
+    if spin and not spin.polls:
+        return Wait(Kind.UNKNOWN, Form.LIVELOCK)
+    if spin:
+        blocked = None
+    elif blocked is None and thread.line and thread.rested_at >= thread.line.since:
+        # The reader of a busy pipe is often caught between two reads.
+        blocked = thread.rested_in if relayed_pipes(thread.rested_in) else None
     match, has_probes = thread.python_match, bool(thread.traces and thread.traces[-1].probes)
     wait = Wait(Kind.UNKNOWN, Form.SYSTEM_CALL, deadline=own_deadline(thread, now))
     # On a slow file system, a polling loop is often caught in the middle of a try.
@@ -137,8 +149,8 @@ def wait_of(
     if blocked:
         wait = replace(wait, reads=blocked.reads, writes=blocked.writes, path=blocked.path)
         wait = _from_system_call(thread, blocked, wait, stdin)
-    elif has_probes:
-        wait = replace(wait, kind=Kind.POLL, form=Form.POLLS)
+    elif has_probes or spin:
+        wait = replace(wait, kind=Kind.POLL, form=Form.SPINS if spin else Form.POLLS)
     elif not match:
         return None
     is_polling = wait.kind in (Kind.POLL, Kind.SLEEP) or blocked is None
@@ -156,7 +168,7 @@ def wait_of(
 def could_be_native_wait(process: ProcessHistory, thread: ThreadHistory) -> bool:
     """Whether only a native stack can tell what the thread is in."""
     libraries, blocked = process.sample.libraries, thread.sample.blocked
-    if thread.stack is None or thread.native is not None:
+    if thread.stack is None or thread.native is not None or thread.spin:
         return False
     if thread.python_match:
         return "gpu" in libraries and thread.python_match.rule.kind in COMMUNICATION

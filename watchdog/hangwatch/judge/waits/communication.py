@@ -18,7 +18,7 @@ def _deadline(
 ) -> float | None:
     if Trait.RESTLESS in rule.traits:
         # A rendezvous has its timeout only in a local.
-        timeout = thread.stack.timeout if thread.stack else None
+        timeout = thread.stack.seen.timeout if thread.stack else None
         since = thread.line.since if thread.line else now
         return None if timeout is None else since + timeout
     own = own_deadline(thread, now)

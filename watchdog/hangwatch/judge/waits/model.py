@@ -36,6 +36,8 @@ class Form(enum.Enum):
     FUTEX = enum.auto()
     SLEEP = enum.auto()
     SIGNAL = enum.auto()
+    LIVELOCK = enum.auto()
+    SPINS = enum.auto()
     POLLS = enum.auto()
     POLLS_CHILD = enum.auto()
     POLLS_LOCK = enum.auto()  # A path or an address, as in the four that follow.

@@ -23,7 +23,7 @@ def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> li
     wait = view.thread_wait(process, thread)
     if wait is None or thread.stack is None:
         return []
-    if joined := process.threads.get(thread.stack.joins or 0):
+    if joined := process.threads.get(thread.stack.seen.joins or 0):
         return [joined]
     role, awaits_non_daemons = (
         wait.rule and wait.rule.awaits,
@@ -37,7 +37,7 @@ def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> li
     if role:
         return _having(role, busy)
     if awaits_non_daemons:
-        return [t for t in busy if not (t.stack and t.stack.daemon)]
+        return [t for t in busy if not (t.stack and t.stack.seen.daemon)]
     if wait.kind is Kind.FUTURE:
         return executors or _having(CodeRole.POOL_MANAGER, busy) or busy
     if wait.kind is Kind.POOL:
@@ -59,7 +59,7 @@ def _closure(
 
 
 def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
-    """Those whose light activity is progress: the main thread and all it may wait for."""
+    """The main thread and all that it waits for."""
     main = process.main
     if main is None:
         return []
@@ -68,9 +68,8 @@ def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistor
         return [t for t in process.threads.values() if not t.housekeeping] if is_opaque else [main]
     if process.pid in view.pytest_roles and view.kind(process) is Kind.EXIT:
         return [main]  # The tests are over, so a thread that they left has no work to do.
-    feeders = (process.threads.get(tid) for tid in main.stack.feeders)
     unknown = (thread for thread in process.threads.values() if thread.is_cut)
-    return _closure(view, process, [main, *filter(None, feeders), *unknown])
+    return _closure(view, process, [main, *unknown])
 
 
 def deciding_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:

@@ -16,6 +16,7 @@ from hangwatch.judge.waits.model import Target, Wait
 from hangwatch.judge.waits.peers import Peer
 from hangwatch.judge.waits.rank_waits import rank_waits
 from hangwatch.judge.waits.resolvers import resolve
+from hangwatch.judge.waits.resolvers.children import crash_link
 from hangwatch.libraries.rules import Kind
 
 
@@ -90,6 +91,8 @@ class UnitGraph(WaitGraph[LocalWaiter]):
                 link = resolve(Waiting(self.view, process, thread, wait))
             nodes.append(_waiter(process, thread, wait, link))
         node = max(nodes, key=_significance, default=_waiter(process, None, None, Link()))
+        if crashes := crash_link(self.view, process, node.link):
+            return _waiter(process, node.thread, node.wait, crashes)
         if threads.is_exiting(self.view, process) and node.cause in (None, "lock-wait"):
             return replace(node, cause="exit-blocked")
         return node

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.judge.waits.model import Form
 from hangwatch.judge.waits.resolvers import children, locks, pipes, sockets, unowned
 from hangwatch.libraries.rules import CodeRole, Kind, Trait
 
@@ -40,6 +41,8 @@ _RESOLVERS: dict[Kind, Callable[[Waiting], Link]] = {
 
 
 def resolve(waiting: Waiting) -> Link:
+    if waiting.wait.form is Form.LIVELOCK:
+        return Link(cause="livelock")
     if CodeRole.POOL_MANAGER in waiting.thread.roles and waiting.thread is not waiting.process.main:
         return children.pool(waiting, idle_means_lost=False)
     return _RESOLVERS.get(waiting.wait.kind, unowned.anything)(waiting)

@@ -1,5 +1,7 @@
 """Waits for a child, or for a pool of them."""
 
+from hangwatch.judge.job.view import JobView
+from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.resolvers.pipes import pipe
 from hangwatch.libraries.rules import CodeRole
@@ -21,7 +23,7 @@ def pool(waiting: Waiting, *, idle_means_lost: bool = True) -> Link:
 
 def child(waiting: Waiting) -> Link:
     children = waiting.history.children(waiting.process)
-    named = [c for c in children if c.alive and c.sample.inner_pid == waiting.wait.child]
+    named = waiting.view.named_children(waiting.process, waiting.wait)
     if not named and any(name.startswith("pipe:") for name in waiting.wait.reads):
         return pipe(waiting)
     busy = named or waiting.busy_children()
@@ -29,3 +31,15 @@ def child(waiting: Waiting) -> Link:
     if len(naps) > 1 and all(child in naps for child in busy):
         return Link()  # A shell's polling loop: this `sleep` is no more to blame than the last.
     return Link([child.pid for child in busy])
+
+
+def crash_link(view: JobView, process: ProcessHistory, own: Link) -> Link | None:
+    """Children that keep dying explain a wait, unless `own`, its resolver's answer, says more."""
+    parents = [process, *(c for c in view.history.children(process) if c.is_fork_server)]
+    loop = next(filter(None, map(view.crash_loop, parents)), None)
+    others = list(filter(None, map(view.history.processes.get, own.pids)))
+    is_for_the_doomed = own.cause in (None, "lost-worker") or any(map(view.is_doomed, others))
+    names_another = any(p.alive and not view.is_doomed(p) and not view.is_idle(p) for p in others)
+    if loop is None or names_another or not is_for_the_doomed:
+        return None
+    return Link([loop.deaths[-1].pid], "crash-loop") if loop.is_of_workers(process) else Link()

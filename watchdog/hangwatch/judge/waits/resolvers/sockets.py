@@ -2,6 +2,7 @@
 
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.judge.waits.resolvers.unowned import anything
 from hangwatch.libraries.rules import Kind
 
 _CHILD_DESCRIPTORS = ("pipe:", "anon_inode:[pidfd]")
@@ -17,6 +18,10 @@ def socket(waiting: Waiting) -> Link:
     if any(resource.listening for resource in found):
         return Link(anyone=True)
     peers = waiting.others(ends)
+    known = [waiting.history.processes.get(pid) for pid in peers]
+    # A manager only keeps the queue or the event, which somebody else has to fill or set.
+    if peers and all(peer and waiting.view.is_idle(peer) for peer in known):
+        peers = anything(waiting).pids or peers
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
         peers += [child.pid for child in waiting.busy_children()]

@@ -1,0 +1,51 @@
+"""Where a Python frame's work stands, as keyed digests. None of the job's values is kept."""
+
+from hangwatch.libraries.rules import Effect
+from hangwatch.linux.model import Observation
+
+
+class Countdown(Observation, frozen=True, kw_only=True):
+    """How far a loop is from one of its ends: the items left, or the gap in a comparison.
+
+    `is_retry` if this only limits the tries at reaching another exit.
+    """
+
+    left: float
+    is_retry: bool = False
+
+
+class Loop(Observation, frozen=True, kw_only=True):
+    """A loop that a frame is in, known by the offset of its `start`.
+
+    `awaited` is a digest of what its exit tests read. `taken` is one of what it takes from queues,
+    streams and iterators, and `received` of what its other calls return. Counters, clocks and
+    random numbers are in none of them. `is_taking` if it is waiting for its next item now.
+
+    `effects` are those of all its calls, and `asks` are the native methods that its exit tests
+    call, as `TYPE.NAME`. It `is_timed` if only the clock ends it.
+    """
+
+    start: int
+    is_finite: bool = False
+    is_endless: bool = False
+    is_timed: bool = False
+    is_taking: bool = False
+    countdowns: tuple[Countdown, ...] = ()
+    awaited: int = 0
+    taken: int = 0
+    received: int = 0
+    effects: tuple[Effect, ...] = ()
+    asks: tuple[str, ...] = ()
+
+
+class FrameState(Observation, frozen=True, kw_only=True):
+    """`digest` covers the locals, and the attributes and globals that the frame's loops use.
+    `steady` is the same without counters and clocks. Both are 0 where they were not read.
+
+    `loops` are outermost first.
+    """
+
+    digest: int = 0
+    steady: int = 0
+    arguments: int = 0
+    loops: tuple[Loop, ...] = ()

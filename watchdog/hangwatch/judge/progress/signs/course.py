@@ -1,0 +1,67 @@
+"""Runs the detectors over one thread, and over the tasks of its event loop."""
+
+from collections.abc import Mapping
+
+from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.signs.loops import LoopAdvance
+from hangwatch.judge.progress.signs.places import NewPlace
+from hangwatch.judge.progress.signs.reading import Detector, Level, Reading, Seen
+from hangwatch.judge.progress.signs.states import NewState, Spin
+from hangwatch.judge.progress.signs.yields import YieldingTasks
+
+
+class _Strand:
+    """A thread or a task."""
+
+    def __init__(self, places: Seen | None = None) -> None:
+        self._places: Detector = NewPlace(places)
+        self._loops: Detector = LoopAdvance()
+
+    def see(self, reading: Reading) -> set[Activity]:
+        if found := self._loops.see(reading):
+            # Each line is a new place again in a loop's next turn.
+            self._places = NewPlace()
+        return found | self._places.see(reading) - ({Activity.FIRST_LOOK} if found else set())
+
+
+class Course:
+    """`places` are those at which any thread of the process has been."""
+
+    def __init__(self, places: Seen | None = None) -> None:
+        self.states = NewState()
+        self._thread = _Strand(places)
+        self._tasks: dict[int, _Strand] = {}
+        self._yielding = YieldingTasks()
+        self._fewest_tasks = 0
+
+    @property
+    def spin(self) -> Spin | None:
+        return self.states.spin or self._yielding.spin
+
+    def see(
+        self, reading: Reading, tasks: Mapping[int, tuple[Level, ...]], task_count: int
+    ) -> set[Activity]:
+        found = self._thread.see(reading) | self.states.see(reading)
+        # In a loop that only goes round, a value that looks new was torn.
+        if (spin := self.states.spin) and spin.is_confirmed and not reading.is_blocked:
+            found = found - {Activity.EXIT_TEST} if spin.polls else set()
+        self._yielding.see(reading, tasks)
+        found |= self.see_tasks(reading, tasks)
+        has_advanced = bool(found - {Activity.NEW_STATE, Activity.SIDESTEP})
+        return found | self._follow_tasks(task_count, has_advanced=has_advanced)
+
+    def see_tasks(self, reading: Reading, tasks: Mapping[int, tuple[Level, ...]]) -> set[Activity]:
+        self._tasks = {task: self._tasks.get(task) or _Strand() for task in tasks}
+        found: set[Activity] = set()
+        for task, levels in tasks.items():
+            rests = task not in self._yielding
+            own = reading._replace(levels=levels, is_blocked=rests, is_one_of_many=len(tasks) > 1)
+            found |= self._tasks[task].see(own)
+        return found - {Activity.FIRST_LOOK}
+
+    def _follow_tasks(self, count: int, *, has_advanced: bool) -> set[Activity]:
+        """Tasks that each wait only once show their work by ending."""
+        has_fallen = 0 < count < self._fewest_tasks
+        if count and (has_fallen or has_advanced or not self._fewest_tasks):
+            self._fewest_tasks = count
+        return {Activity.COUNTDOWN} if has_fallen else set()

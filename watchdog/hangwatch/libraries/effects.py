@@ -1,0 +1,60 @@
+"""What a call does, for the calls that waiting loops are made of. Any other may hide work."""
+
+import functools
+import re
+
+from hangwatch.libraries.matching import all_libraries
+from hangwatch.libraries.rules import Effect, Gauge
+
+# Another process can write to these, and their contents cannot be digested.
+SHARED_MEMORY = frozenset({
+    "_ctypes._SimpleCData", "_ctypes.Array", "_ctypes.Structure", "memoryview", "mmap.mmap",
+})  # fmt: skip
+COUNTING_ITERATORS = frozenset({"itertools.count", "itertools.cycle", "itertools.repeat"})
+NUMBERING_ITERATORS = frozenset({"range_iterator", "longrange_iterator"})
+POPPING_CALLS = frozenset({
+    "list.pop", "set.pop", "dict.popitem", "collections.deque.pop", "collections.deque.popleft",
+    "_heapq.heappop",
+})  # fmt: skip
+# /proc does not show a pending alarm.
+ALARM_SETTERS = frozenset({"alarm", "setitimer", "dump_traceback_later"})
+_PLAIN_TYPES = (str, bytes, int, float, list, dict, set, re.Match)
+_PLAIN_METHODS = {"digest", "hexdigest"}.union(*map(dir, _PLAIN_TYPES)) - {
+    "get", "pop", "update", "start", "end", "expand",
+}  # fmt: skip
+_REMEMBERED = 4096
+
+
+def _effect(call: str, *, is_native: bool) -> Effect | None:
+    rules = (rule for library in all_libraries() for rule in library.calls)
+    matches = (
+        rule
+        for rule in rules
+        if (rule.file is None) == is_native
+        if re.fullmatch(rule.function if is_native else rf"(?:.*/|<frozen )?(?:{rule.file})(?:\.py|>):(?:{rule.function})", call)
+    )  # fmt: skip
+    return next((rule.effect for rule in matches), None)
+
+
+@functools.lru_cache(_REMEMBERED)
+def effect_of_native(name: str) -> Effect | None:
+    """`name` is `MODULE.FUNCTION`, `TYPE.METHOD` or `type:TYPE`."""
+    return _effect(name, is_native=True)
+
+
+@functools.lru_cache(_REMEMBERED)
+def effect_of_python(file: str, function: str) -> Effect | None:
+    """None for a function whose own code has to be read."""
+    is_installed = "/lib" in file or "-packages/" in file or file.startswith("<frozen ")
+    return _effect(f"{file[-200:]}:{function[:200]}", is_native=False) if is_installed else None
+
+
+def effect_of_method(name: str) -> Effect:
+    """For a method of an object that could not be found."""
+    return Effect.PURE if name in _PLAIN_METHODS else Effect.HIDDEN
+
+
+@functools.lru_cache(_REMEMBERED)
+def gauge_of(file: str, function: str) -> Gauge | None:
+    gauges = (gauge for library in all_libraries() for gauge in library.gauges)
+    return next((g for g in gauges if re.search(g.call, f"{file}:{function}")), None)

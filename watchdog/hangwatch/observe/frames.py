@@ -1,0 +1,93 @@
+"""What both ways of reading a stack share: limits, source lines, rank numbers and thread ids."""
+
+import re
+import struct
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from hangwatch.libraries.matching import is_installed, roles_of_call
+from hangwatch.libraries.rules import CodeRole
+from hangwatch.linux import jobfiles, procfs
+from hangwatch.linux.memory import Memory
+from hangwatch.observe.model import ProcessSample, StackFrame
+from hangwatch.text import shorten
+
+MAX_THREADS = 256
+MAX_FRAMES = 200
+MAX_NAME = 400
+MAX_RANK = 1 << 17
+MAX_NUMBERS = 64
+_MAX_SOURCE_BYTES = 2 << 20
+_MAX_SOURCE_FILES = 64
+_MAX_SOURCE_LINES = 4096
+_NAMED_NUMBERS = re.compile(r"rank|world|nprocs|^(?:group_)?(?:src|dst)$")
+
+
+def rarest(shapes: Sequence[Hashable], limit: int = MAX_THREADS) -> list[int]:
+    """The indexes of the threads to keep, in order. Of many threads most are alike, and are cut."""
+    counts = Counter(shapes)
+    return sorted(sorted(range(len(shapes)), key=lambda at: (at > 0, counts[shapes[at]]))[:limit])
+
+
+def gap(count: int) -> StackFrame:
+    return StackFrame(function=f"[{count} frames cut]", file="<frozen cut>")
+
+
+def may_be_a_rank(file: str, function: str, name: str, *, is_argument: bool) -> bool:
+    """For locals that are named like a rank, and arguments that may number sibling processes."""
+    roles = roles_of_call(file[-MAX_NAME:], function[-MAX_NAME:])
+    keeps_arguments = CodeRole.NUMBERS_ITS_CHILDREN in roles or not is_installed(file)
+    return (is_argument and keeps_arguments) or _NAMED_NUMBERS.search(name) is not None
+
+
+class ThreadIds:
+    def __init__(self, process: ProcessSample, memory: Memory) -> None:
+        self._tids = {sample.inner_tid: sample.tid for sample in process.threads}
+        self._memory = memory
+
+    def find(self, ident: int, native_id: int | None) -> int | None:
+        """The kernel's id for a thread. Python has none before 3.11, and a container's differs."""
+        tids = self._tids
+        if native_id in tids:
+            return tids[native_id]
+        if len(tids) == 1:
+            return next(iter(tids.values()))
+        # The identifier is the address of libc's record of the thread, which holds the tid.
+        record = self._memory.read(ident, 1024)
+        numbers = struct.unpack_from(f"{len(record) // 4}i", record)
+        glibc_first = (*numbers[180:181], *numbers[52:53], *numbers)
+        return next((tids[number] for number in glibc_first if number in tids), None)
+
+
+class Sources:
+    """One process's source lines. Installed files are not read: they are never quoted."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._files: dict[str, list[bytes]] = {}
+        self._lines: dict[tuple[str, int], str | None] = {}
+
+    def forget_files(self) -> None:
+        self._files.clear()
+        if len(self._lines) > _MAX_SOURCE_LINES:
+            self._lines.clear()
+
+    def _read(self, file: str, number: int) -> str | None:
+        if file not in self._files and len(self._files) < _MAX_SOURCE_FILES:
+            data = jobfiles.read_file(self._pid, file, _MAX_SOURCE_BYTES) or b""
+            self._files[file] = data.splitlines()
+        if not 0 < number <= len(lines := self._files.get(file, [])):
+            return None
+        return shorten(procfs.decode(lines[number - 1]).lstrip("\ufeff").strip(), 200)
+
+    def frame(self, function: str, file: str, line: int | None) -> StackFrame:
+        key = (file, line or 0)
+        if key not in self._lines and not is_installed(file):
+            self._lines[key] = self._read(*key)
+        return StackFrame(
+            function=shorten(function, MAX_NAME),
+            file=shorten(file, MAX_NAME),
+            file_end=file[-MAX_NAME:] if len(file) > MAX_NAME else None,
+            line=line or None,
+            source=self._lines.get(key),
+        )

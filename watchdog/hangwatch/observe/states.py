@@ -1,0 +1,245 @@
+"""A process's stacks with the state of each thread and asyncio task, from our own reader."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from hangwatch.cpython import objects
+from hangwatch.cpython.code import Code, Op
+from hangwatch.cpython.errors import Exhausted
+from hangwatch.cpython.heap import Heap, PyFrame, PyThread
+from hangwatch.cpython.interpreter import find_interpreter
+from hangwatch.cpython.model import FrameState
+from hangwatch.cpython.scope import Resolver
+from hangwatch.cpython.state import is_in_unknown_code, read_states
+from hangwatch.libraries.effects import ALARM_SETTERS
+from hangwatch.libraries.matching import is_installed
+from hangwatch.linux import procfs
+from hangwatch.linux.memory import Memory
+from hangwatch.observe.frames import (
+    MAX_FRAMES,
+    MAX_NAME,
+    MAX_NUMBERS,
+    MAX_RANK,
+    Sources,
+    ThreadIds,
+    gap,
+    may_be_a_rank,
+    rarest,
+)
+from hangwatch.observe.model import ProcessSample, Stack, StackFrame, Task, ThreadStack
+
+# Beyond these, a thread has a stack but no state, and a task is only counted.
+MAX_THREAD_STATES = 64
+MAX_TASK_STATES = 64
+_READS_FOR_A_STATE = 8_000
+_READS_FOR_FACTS = 4_000
+_MAX_OPAQUE = 4096
+_REREADS, _MAX_REREADS, _MAX_REREAD_THREADS = 3, 8, 8
+
+
+@functools.lru_cache(maxsize=4096)
+def _rank_names(code: Code, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name in names
+        if may_be_a_rank(code.file, code.name, name, is_argument=name in code.arguments)
+    )
+
+
+def _values(thread: ThreadStack) -> list[object]:
+    """What it holds in its loops, apart from counters."""
+    frames = (*thread.frames, *(frame for task in thread.tasks for frame in task.frames))
+    states = [frame.state for frame in frames if frame.state and frame.state.loops]
+    return [
+        (s.steady, [(n.awaited, n.taken, n.received, n.effects) for n in s.loops]) for s in states
+    ]
+
+
+def _has_run(process: ProcessSample, tid: int | None) -> bool:
+    """Since it was sampled."""
+    sample = next((thread for thread in process.threads if thread.tid == tid), None)
+    schedule = procfs.read(f"/proc/{process.pid}/task/{tid}/schedstat").split()
+    return sample is not None and (not sample.blocked or schedule[:1] != [b"%d" % sample.run_ns])
+
+
+class StateReader:
+    """For one process, until it calls exec. Raises `Unreadable`."""
+
+    def __init__(self, pid: int) -> None:
+        self._interpreter = find_interpreter(pid)
+        self._sources = Sources(pid)
+        self._opaque: set[Code] = set()
+
+    def _look(self, process: ProcessSample, only: Collection[int] = ()) -> tuple[Stack, bool]:
+        """With whether it is known to be torn."""
+        with self._interpreter.open() as heap, Memory(process.pid) as memory:
+            look = _Look(process, Resolver(heap, self._opaque), memory, self._sources)
+            return look.stack(only), heap.is_torn
+
+    def _settled(self, process: ProcessSample, thread: ThreadStack) -> ThreadStack:
+        """A value that is freed while it is read looks new, but seldom twice in the same way."""
+        whole = 0
+        for _ in range(_MAX_REREADS):
+            stack, is_torn = self._look(process, only=[thread.tid or 0])
+            if not is_torn:
+                again, whole = next(iter(stack.threads), thread), whole + 1
+                thread, agrees = again, _values(again) == _values(thread)
+                if agrees or whole == _REREADS:
+                    break
+        return thread
+
+    def read(self, process: ProcessSample) -> Stack:
+        if len(self._opaque) > _MAX_OPAQUE:
+            self._opaque.clear()
+        try:
+            before = procfs.cpu_ns(process.pid)
+            stack, _ = self._look(process)
+            if procfs.cpu_ns(process.pid) == before:
+                return stack
+            moved = [t for t in stack.threads if _values(t) and _has_run(process, t.tid)]
+            settled = {t.tid: self._settled(process, t) for t in moved[:_MAX_REREAD_THREADS]}
+            return replace(stack, threads=tuple(settled.get(t.tid, t) for t in stack.threads))
+        finally:
+            self._sources.forget_files()
+
+
+class _Look:
+    def __init__(
+        self, process: ProcessSample, resolver: Resolver, memory: Memory, sources: Sources
+    ) -> None:
+        self._process, self._resolver, self._memory = process, resolver, memory
+        self._heap: Heap = resolver.heap
+        self._sources, ids = sources, ThreadIds(process, memory)
+        threads = self._heap.threads()
+        # A thread that could not be started leaves a state with no frames and its starter's id.
+        running = {thread.ident for thread in threads if thread.frames}
+        self._threads = [t for t in threads if t.frames or t.ident not in running]
+        self._tids = {t.ident: ids.find(t.ident, t.native_id) for t in self._threads}
+        self._threads.sort(key=lambda thread: self._tids[thread.ident] != process.pid)
+        self._objects: dict[int, int] = {}
+        with contextlib.suppress(Exhausted):
+            self._objects = self._heap.thread_objects()
+
+    def stack(self, only: Collection[int]) -> Stack:
+        if only:
+            wanted = (thread for thread in self._threads if self._tids[thread.ident] in only)
+            threads = self._with_tasks([self._thread(thread, True) for thread in wanted])
+            return Stack(pid=self._process.pid, threads=tuple(threads))
+        shapes = [tuple((f.code, f.offset) for f in thread.frames) for thread in self._threads]
+        with_state = set(rarest(shapes, MAX_THREAD_STATES))
+        threads = [self._thread(self._threads[at], at in with_state) for at in rarest(shapes)]
+        cut = {*self._tids.values()} - {thread.tid for thread in threads}
+        own = (f.code for t in self._threads for f in t.frames if not is_installed(f.code.file))
+        return Stack(
+            pid=self._process.pid,
+            threads=tuple(self._with_tasks(threads)),
+            cut=tuple(sorted(filter(None, cut))),
+            alarm_files=tuple({c.file: 0 for c in own if not ALARM_SETTERS.isdisjoint(c.names)}),
+        )
+
+    def _numbers(self, frame: PyFrame) -> tuple[tuple[str, int], ...]:
+        addresses = (
+            (name, frame.locals[name]) for name in _rank_names(frame.code, (*frame.locals,))
+        )
+        whole = ((n, at) for n, at in addresses if at and self._heap.type_name(at) == "int")
+        values = ((name, self._heap.number(address)) for name, address in whole)
+        return tuple((n, v) for n, v in values if isinstance(v, int) and 0 <= v < MAX_RANK)[
+            :MAX_NUMBERS
+        ]
+
+    def _states(self, frames: Sequence[PyFrame]) -> list[FrameState | None] | None:
+        self._heap.allow(_READS_FOR_A_STATE)
+        try:
+            return read_states(self._resolver, frames) if frames else None
+        except Exhausted:
+            return None
+
+    def _frames(
+        self, frames: Sequence[PyFrame], states: Sequence[FrameState | None] | None
+    ) -> list[StackFrame]:
+        plain = (self._sources.frame(f.code.qualified_name, f.code.file, f.line) for f in frames)
+        if states is None:
+            return list(plain)
+        return [replace(f, state=s) if s else f for f, s in zip(plain, states, strict=True)]
+
+    def _thread(self, thread: PyThread, with_state: bool) -> ThreadStack:
+        states = self._states(thread.frames) if with_state else None
+        frames = self._frames(thread.frames, states)
+        found = ThreadStack(tid=self._tids[thread.ident], name=None, frames=())
+        self._heap.allow(_READS_FOR_FACTS)
+        with contextlib.suppress(Exhausted):
+            found = self._with_facts(found, thread)
+            if states is not None:
+                found = replace(
+                    found,
+                    has_state=True,
+                    offset=thread.frames[0].offset,
+                    is_moving=self._is_moving(thread),
+                    in_unknown_code=is_in_unknown_code(self._resolver, thread.frames[0]),
+                )
+            for at, frame in enumerate(thread.frames if with_state else ()):
+                if numbers := self._numbers(frame):
+                    frames[at] = replace(frames[at], numbers=numbers)
+        if thread.cut:
+            frames.insert(MAX_FRAMES // 2, gap(thread.cut))
+        return replace(found, frames=tuple(frames))
+
+    def _is_moving(self, thread: PyThread) -> bool:
+        innermost = thread.frames[0]
+        statement = self._resolver.flow(innermost.code).statement_at(innermost.offset)
+        # `while True: pass` is one jump to itself.
+        return (statement is not None and statement.end is Op.JUMP) or self._heap.is_moving(thread)
+
+    def _with_facts(self, found: ThreadStack, thread: PyThread) -> ThreadStack:
+        heap, own = self._heap, self._objects.get(thread.ident, 0)
+        timeouts = filter(None, (frame.locals.get("timeout") for frame in thread.frames[:4]))
+        joined = (
+            frame.locals.get("self", 0)
+            for frame in thread.frames[:3]
+            if frame.code.name == "join" and frame.code.file.endswith("/threading.py")
+        )
+        target, timeout = next(joined, None), next(timeouts, 0)
+        daemon = heap.number(heap.attribute(own, "_daemonic")) if own else None
+        return replace(
+            found,
+            name=heap.text(heap.attribute(own, "_name"), MAX_NAME) if own else None,
+            timeout=objects.timedelta_seconds(self._memory, timeout) if timeout else None,
+            daemon=None if daemon is None or found.tid == self._process.pid else bool(daemon),
+            joins=next(
+                (self._tids.get(i) for i, at in self._objects.items() if at == target), None
+            ),
+        )
+
+    def _event_loops(self) -> dict[int, int | None]:
+        """The thread that runs each event loop. uvloop's own frames are native."""
+        found = {}
+        for thread in self._threads[:MAX_THREAD_STATES]:
+            for frame in thread.frames:
+                if "/asyncio/" in frame.code.file and frame.code.name in ("run", "run_forever"):
+                    holder = frame.locals.get("self") or frame.locals.get("loop", 0)
+                    loop = self._heap.attribute(holder, "_loop") or holder
+                    found[loop] = self._tids[thread.ident]
+        return found
+
+    def _with_tasks(self, threads: list[ThreadStack]) -> list[ThreadStack]:
+        if not any("/asyncio/" in frame.file for thread in threads for frame in thread.frames):
+            return threads
+        self._heap.allow(4 * _READS_FOR_A_STATE)
+        try:
+            tasks = self._heap.tasks()
+            runners, count = (self._event_loops(), self._heap.task_count()) if tasks else ({}, 0)
+        except Exhausted:
+            return threads
+        shapes = [tuple((f.code, f.offset) for f in task.frames) for task in tasks]
+        by_thread: dict[int | None, list[Task]] = {}
+        for task in (tasks[at] for at in rarest(shapes, MAX_TASK_STATES)):
+            frames = self._frames(task.frames, self._states(task.frames))
+            tid = runners.get(task.loop, self._process.pid)
+            by_thread.setdefault(tid, []).append(Task(id=task.address, frames=tuple(frames)))
+        return [
+            replace(t, tasks=tuple(by_thread[t.tid]), task_count=count) if t.tid in by_thread else t
+            for t in threads
+        ]
