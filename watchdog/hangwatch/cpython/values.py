@@ -74,7 +74,11 @@ def text(look: Look, address: int, limit: int) -> str | None:
     if look.type_of(address).kind != "str":
         return None
     start, count, width = characters(look, address)
-    return decode(look.read(start, min(count, limit, _MAX_TEXT) * width), width) if width else None
+    if not width:
+        return None
+    kept = min(count, limit, _MAX_TEXT)
+    # The mark lets the masking find the start of a secret that was cut.
+    return decode(look.read(start, kept * width), width) + "…" * (kept < count)
 
 
 def bytes_at(look: Look, address: int, limit: int) -> bytes:
