@@ -1,5 +1,6 @@
 """A script prints in the background so that CI will not time out, and its command is stuck."""
 
+import signal
 import subprocess
 import sys
 import threading
@@ -16,4 +17,6 @@ kill $!
 if sys.argv[1:]:
     marks.culprit()
     threading.Event().wait()
+# A benchmark that was itself started with `&` would pass that mark on to both.
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 subprocess.run(["bash", "-c", SCRIPT, "-", sys.executable, __file__, "command"], check=True)
