@@ -43,7 +43,8 @@ def test_hundreds_of_threads_make_a_bounded_incident(sandbox):
 
 def test_more_threads_than_py_spy_reads(sandbox):
     incident = caught(sandbox, MANY_THREADS.format(5000))
-    assert "5001 threads" in incident["processes"][0]["unreadable"]
+    assert incident["culprits"][0]["frame"]["source"] == "never.wait()"
+    assert any(note.startswith("cut:") for note in incident["notes"])
 
 
 def test_the_culprit_is_found_at_the_bottom_of_a_deep_tree(sandbox):

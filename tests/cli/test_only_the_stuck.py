@@ -278,6 +278,7 @@ def test_the_work_of_an_unread_thread_counts_after_it_has_exited():
     for second in range(1, 8):
         counts = {"written_bytes": 10 * second, "write_calls": second, "sleeps": second}
         judge.learn(snapshot(second, ThreadSample(tid=2, name="job", state="S", **counts)))
+        judge.assess()
     judge.learn(snapshot(8))
     assert judge.assess(last_chance=True).verdicts == []
 

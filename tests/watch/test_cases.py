@@ -12,6 +12,7 @@ from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Span
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.judge import Assessment
+from hangwatch.judge.progress.meter import Sign
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.model import Request
 from hangwatch.watch.case import Stall
@@ -82,7 +83,7 @@ def test_the_case_that_recovered_last_is_remembered_however_long_ago_it_began(ve
     cases.handle(stall_of(0))
     for number in range(1, 20):
         cases.handle(stall_of(number))
-        cases.follow(Assessment(verdict.graph.view, [], Request(), progress={(0,): -1e9}), ())
+        cases.follow(Assessment(verdict.graph.view, [], Request(), signs={(0,): Sign(-1e9)}), ())
     assert [each.status for each in written if each.id == written[0].id] == ["reported"]
     cases.follow(Assessment(verdict.graph.view, [], Request()), ())
     cases.handle(stall_of(0))
