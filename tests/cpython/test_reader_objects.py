@@ -99,8 +99,8 @@ def test_numbers_text_and_lengths(subject):
     numbers = {text: eval(text) for text in ("0", "-7", "2**30", "-2**70", "True", "False", "1.5")}
     numbers |= {"Int(5)": 5, "2**999": None, "'1'": None}
     assert answers(subject, "number", numbers) == numbers
-    texts = {repr(text): text[:4] for text in ("", "abcdef", "é", "ĀĂĄĆĈ", "a🙂")}
-    texts |= {"Text('sub')": "sub", "b'x'": None}
+    texts = {repr(text): text for text in ("", "abcd", "é", "a🙂")}
+    texts |= {"'abcdef'": "abcd…", "'ĀĂĄĆĈ'": "ĀĂĄĆ…", "Text('sub')": "sub", "b'x'": None}
     assert answers(subject, "text", texts, 4) == texts
     kinds = ("list", "tuple", "dict.fromkeys", "set", "frozenset", "deque", "bytes")
     lengths = {f"{kind}(range(3))": 3 for kind in kinds} | {"'é🙂'": 2, "5": None}
