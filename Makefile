@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-systemd lint accuracy bench
+.PHONY: demo test test-systemd lint bytecode accuracy bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -28,13 +28,16 @@ lint: .venv/dev.installed
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-accuracy: .venv/dev.installed
+# An installed wheel has it. Without it, watching starts too late for a process that dies early.
+bytecode: .venv/dev.installed
+	$(BIN)/python -m compileall -q watchdog agent
+
+accuracy: bytecode
 	$(BIN)/python -m benchmarks.accuracy.score --mode run
 	$(BIN)/python -m benchmarks.accuracy.score --mode attach
 
-# Every figure in docs/figures.md but accuracy. The agent's need root. An installed wheel has bytecode.
-bench: .venv/dev.installed .venv/bench.installed
-	$(BIN)/python -m compileall -q watchdog agent
+# Every figure in docs/figures.md but accuracy. The agent's need root.
+bench: bytecode .venv/bench.installed
 	for name in agent costs reader injob 'triage mixed failures' hub sudden_death comparison; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
