@@ -29,14 +29,14 @@ SUITE = """
         time.sleep((0.05, 0.25, 1, 3)[number % 4])
 """
 RANKS = """
-    import multiprocessing, os, socket, time
+    import itertools, multiprocessing, os, socket, time
     import torch, torch.distributed as dist
 
     def main(rank, port):
         os.environ.update(RANK=str(rank), WORLD_SIZE="64", MASTER_PORT=str(port))
         dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=64)
         open(f"ready-{rank}", "w").write("x")
-        while True:
+        for step in STEPS:
             sum(range(500_000))
             dist.all_reduce(torch.zeros(1))
             time.sleep(0.5)
@@ -110,9 +110,14 @@ def crowd(box):
     return workers(box, 10_000)
 
 
-def ranks(box):
-    box.start(sys.executable, box.write("job.py", RANKS))
+def ranks(box, steps="range(100_000)"):
+    box.start(sys.executable, box.write("job.py", RANKS.replace("STEPS", steps)))
     return beside_psutil(box, 1000, 64)
+
+
+def circling(box):
+    """The ranks never reach a new state, so the agent keeps looking closely."""
+    return ranks(box, "itertools.repeat(0)")
 
 
 def churn(box):
@@ -124,7 +129,7 @@ def churn(box):
     return f"MiB after each 10,000 short processes: {', '.join(sizes)}"
 
 
-BENCHMARKS = {f.__name__: f for f in (idle, workers, crowd, ranks, churn)}
+BENCHMARKS = {f.__name__: f for f in (idle, workers, crowd, ranks, circling, churn)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:
