@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 HANGWATCH = str(BIN / "hangwatch")
 PATIENCE = 120
+# It counts, because a loop that reaches no new state is a livelock.
+WORKS = "step = 0\nwhile True: step += 1"
 _INHERITED_BY_ACCIDENT = ("HANGWATCH_", "PYTEST_", "GITHUB_", "GITLAB_", "BUILDKITE", "TF_BUILD")
 # psutil raises the second if the pid is given out again while it looks, as in a storm of forks.
 _GONE = (psutil.NoSuchProcess, FileNotFoundError)

@@ -22,7 +22,7 @@ from hangwatch.incident.model import Action, Culprit, Span
 from hangwatch.watch.reporter import Reporter
 from tests.bus.helpers import become_live, incident, take, write
 from tests.hub.cluster import HUB, RunningHub, free_port, scrape, stored
-from tests.support import HANGWATCH, ROOT, wait_for
+from tests.support import HANGWATCH, ROOT, WORKS, wait_for
 
 ANY_PORT = "tcp://127.0.0.1:*"
 STUCK = (sys.executable, "-c", "import threading; threading.Event().wait()")
@@ -53,7 +53,7 @@ def test_with_the_hub_down_a_run_is_as_without_one_and_the_next_delivers(sandbox
     assert len(unsent(sandbox.incident_dir)) == 1
 
     hub.start()
-    sandbox.start(*run, sys.executable, "-c", "while True: pass")
+    sandbox.start(*run, sys.executable, "-c", WORKS)
     subscriber = cleanup.enter_context(Subscriber(hub.stream))
     assert take(subscriber, 1) == [(found["id"], 2)]
     assert hub.incidents() == [found]

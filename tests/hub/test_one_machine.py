@@ -23,7 +23,7 @@ from hangwatch.watch.watcher import Watcher
 from tests.agent.machine import Machine
 from tests.bus.helpers import incident
 from tests.hub.cluster import TRAIN, RunningHub, free_port, scrape, stored
-from tests.support import HANGWATCH, PATIENCE, Sandbox, is_running, wait_for
+from tests.support import HANGWATCH, PATIENCE, WORKS, Sandbox, is_running, wait_for
 
 
 def rank(number, port):
@@ -83,7 +83,7 @@ def test_the_agent_and_run_share_an_incident_over_loopback(sandbox, cleanup, tmp
 def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):
     hub = new_socket(zmq.ROUTER)
     endpoint = f"tcp://127.0.0.1:{hub.bind_to_random_port('tcp://127.0.0.1')}"
-    _, (run,) = start_ranks(sandbox, endpoint, "--stall-timeout 1 --on-stall kill", "while 1: pass")
+    _, (run,) = start_ranks(sandbox, endpoint, "--stall-timeout 1 --on-stall kill", WORKS)
     path = sandbox.folder / "node0" / "wrong.json"
     answers_since_stored = 0
     while answers_since_stored < 3:
@@ -157,7 +157,7 @@ def test_a_missed_heartbeat_is_one_incident_and_ends_only_the_node_that_missed_i
         while True:
             pass
     """
-    works = "import time\nwhile True: sum(range(200_000)); time.sleep(0.03)"
+    works = "import time\nfor step in range(10**9): sum(range(200_000)); time.sleep(0.03)"
     folders, runs = start_ranks(sandbox, hub.endpoint, "--heartbeat-timeout 4", beats, works)
     sandbox.await_file("beating")
     sandbox.write("spin", "")
@@ -196,7 +196,7 @@ def test_a_node_whose_only_rank_is_stopped_is_not_taken_for_working(sandbox):
     metrics = free_port()
     hub, port = RunningHub(sandbox, "tcp://127.0.0.1:*", "--metrics", metrics), free_port()
     run = (HANGWATCH, "run", "--hub", hub.endpoint, "--stall-timeout", "3", "--on-stall", "report")
-    works = "import os\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: pass"
+    works = f"import os\nopen('pid', 'w').write(str(os.getpid()))\n{WORKS}"
     start_rank(sandbox, 1, port, works, *run, "--incident-dir", "other", "--")
     pid = int(sandbox.await_file("pid"))
     start_rank(sandbox, 0, port, "import threading; threading.Event().wait()", *run, "--")
