@@ -1,6 +1,7 @@
 """What one look at a Python process costs, for each interpreter: python -m benchmarks.reader"""
 
 import contextlib
+import functools
 import statistics
 import tempfile
 import time
@@ -30,6 +31,17 @@ TYPICAL = """
     for _ in range(3):
         parked(Trainer().fit, 10)
 """
+# One of the three goes round its loops instead, and is in another state at each look.
+WORKING = (
+    TYPICAL.replace("range(3)", "range(2)")
+    + """
+    class Working(Trainer):
+        def train(self, batch, layers):
+            self.step += 1
+            return self.train(batch, layers - 1) if layers else time.sleep(0.0002)
+    start(Working().fit, 10**9)
+"""
+)
 DEEP = """
     sys.setrecursionlimit(10_000)
     threading.stack_size(64 << 20)
@@ -44,15 +56,8 @@ def stacks(heap):
     return heap.threads()
 
 
-def digests(heap):
-    for thread in heap.threads():
-        for frame in thread.frames:
-            for address in (*frame.locals.values(), *heap.iterators(frame).values()):
-                heap.digest(address, 1)
-
-
-def states(heap):
-    resolver = Resolver(heap, set())
+def states(opaque, heap):
+    resolver = Resolver(heap, opaque)
     for thread in heap.threads():
         read_states(resolver, thread.frames)
 
@@ -72,12 +77,15 @@ def measure(sandbox, python):
     subject.run(TYPICAL)
     subject.settle()
     interpreter = find_interpreter(subject.pid)
+    judged = functools.partial(states, set())
     row = [
-        milliseconds(interpreter, states, 1),
+        milliseconds(interpreter, judged, 1),
         milliseconds(interpreter, stacks, 200),
-        milliseconds(interpreter, digests, 200),
-        milliseconds(interpreter, states, 200),
+        milliseconds(interpreter, judged, 1000),
     ]
+    subject = Subject(sandbox, python)
+    subject.run(WORKING)
+    row.append(milliseconds(subject.interpreter, functools.partial(states, set()), 200))
     for program in (DEEP, CROWDED):
         subject = Subject(sandbox, python)
         subject.run(program)
@@ -87,9 +95,16 @@ def measure(sandbox, python):
 
 
 def main():
-    columns = ("first look", "stacks", "+ locals", "+ states", "5,000 deep", "2,000 threads")
-    print("Median CPU time in ms. '+' adds digests of all locals, or the states that are judged.")
-    print(f"{'':6}" + "".join(f"{column:>15}" for column in columns))
+    columns = (
+        "first look",
+        "stacks",
+        "states at rest",
+        "one at work",
+        "5,000 deep",
+        "2,000 threads",
+    )
+    print("Median CPU time of one look, in ms. The states include the stacks.")
+    print(f"{'':6}" + "".join(f"{column:>16}" for column in columns))
     pythons = {minor: path for path, minor in installed().items() if minor in MINORS}
     for minor, python in sorted(pythons.items()):
         with (
@@ -97,7 +112,7 @@ def main():
             contextlib.closing(Sandbox(Path(folder).resolve())) as sandbox,
         ):
             row = measure(sandbox, python)
-        print(f"3.{minor:<4}" + "".join(f"{value:15.2f}" for value in row))
+        print(f"3.{minor:<4}" + "".join(f"{value:16.2f}" for value in row))
 
 
 if __name__ == "__main__":

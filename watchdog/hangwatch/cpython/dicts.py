@@ -57,6 +57,14 @@ def _hash(look: Look, key: str | int) -> int:
     return known
 
 
+def _is_key(look: Look, address: int, key: str | int) -> bool:
+    if isinstance(key, int):
+        return values.number(look, address) == key
+    # A key cannot change while the table points at it, so its text is left out of the trail.
+    text, _ = look.traced(lambda: values.text(look, address, len(key) + 1))
+    return text == key
+
+
 def find(look: Look, table: Table, key: str | int) -> int:
     """Probes as the interpreter does, so neither a hit nor a miss depends on the dict's size."""
     keys, split = table
@@ -73,11 +81,7 @@ def find(look: Look, table: Table, key: str | int) -> int:
             break
         if 0 <= entry < count:
             found, value = look.words(index + places * width + 8 * (stride * (entry + 1) - 2), 2)
-            if key == (
-                values.text(look, found, len(key) + 1)
-                if isinstance(key, str)
-                else values.number(look, found)
-            ):
+            if _is_key(look, found, key):
                 return look.word(split + 8 * entry) if split else value
         perturb >>= 5
         place = place * 5 + perturb + 1

@@ -48,6 +48,9 @@ class PyFrame:
             self._locals = dict(zip(code.variables, slots, strict=True))
         return self._locals
 
+    def forget(self) -> None:
+        self._locals = None
+
     def on_stack(self, place: int) -> int:
         return self._slots(len(self.code.variables) + place, 1)[0]
 

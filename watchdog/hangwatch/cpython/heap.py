@@ -4,6 +4,9 @@ Objects are given by their addresses, and 0 stands for NULL, unbound or unknown.
 torn or corrupt gives 0, None or nothing. The only exception is `Exhausted`.
 """
 
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
 from hangwatch.cpython import (
     attributes,
     callees,
@@ -19,17 +22,21 @@ from hangwatch.cpython.callees import Callee
 from hangwatch.cpython.digests import Blur, Digest
 from hangwatch.cpython.frames import PyFrame
 from hangwatch.cpython.look import Look
+from hangwatch.cpython.pages import Trail
+from hangwatch.cpython.recall import recall
 from hangwatch.cpython.tasks import PyTask
 from hangwatch.cpython.threads import PyThread
 
 __all__ = ["Callee", "Digest", "Heap", "PyFrame", "PyTask", "PyThread"]
+
+_T = TypeVar("_T")
 
 
 class Heap:
     def __init__(self, look: Look) -> None:
         self._look = look
         self._tasks: tuple[list[PyTask], int] | None = None
-        self._digests: dict[tuple[int, int, Blur | None, bool], Digest] = {}
+        self._digests: dict[tuple[int, int, Blur | None, bool], tuple[Digest, Trail]] = {}
 
     def __enter__(self) -> "Heap":
         return self
@@ -45,6 +52,23 @@ class Heap:
     def allow(self, reads: int) -> None:
         """Sets what is left of the budget. A read from the look's cache counts for an eighth."""
         self._look.allow(reads)
+        self._digests.clear()  # With their trails, they take as much room as the budget lets them.
+
+    def recall(self, stack: Sequence[PyFrame], work_out: Callable[..., _T], *given: Any) -> _T:
+        """`work_out(*given)`, which is about these frames, or else its last answer if nothing that
+        it read has changed."""
+
+        def afresh() -> _T:
+            for frame in stack:
+                frame.forget()
+            return work_out(*given)
+
+        key = (work_out, *[(f.address, f.code, f.offset, f.globals, f.namespace) for f in stack])
+        return recall(self._look, key, afresh)
+
+    def do_not_recall(self) -> None:
+        """What is being worked out depends on more than the process's memory."""
+        self._look.trail.append(None)
 
     def threads(self) -> list[PyThread]:
         """Oldest first, with frames innermost first: none, if every attempt was torn."""
@@ -137,5 +161,6 @@ class Heap:
         self._look.charge(1)
         key = (address, depth, blur, floats)
         if (known := self._digests.get(key)) is None:
-            known = self._digests[key] = digests.digest(self._look, address, depth, blur, floats)
-        return known
+            known = self._digests[key] = self._look.traced(lambda: digests.digest(self._look, *key))
+        self._look.trail.extend(known[1])
+        return known[0]

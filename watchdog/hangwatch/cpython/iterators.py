@@ -7,14 +7,19 @@ from hangwatch.cpython.kinds import COUNTING_ITERATORS, SEQUENCE_ITERATORS
 from hangwatch.cpython.layout import BODY
 from hangwatch.cpython.look import Look
 
-_MEMBERS = struct.Struct("<5q")
+_NO_MEMBERS = (0,) * 5
+_MEMBERS = [struct.Struct(f"<{count}q") for count in range(6)]
 _MAX_ZIPPED, _MAX_VISITS = 8, 32
 _BIG_COUNT = (1 << 63) - 1
 
 
 def _read(look: Look, address: int) -> tuple[str, tuple[int, ...]]:
     info = look.type_of(address)
-    return info.native if info.kind == "iterator" else "", look.unpack(_MEMBERS, address + BODY)
+    if info.kind != "iterator":
+        return "", _NO_MEMBERS
+    # What lies beyond its end is another object's, and would change its footprint.
+    count = max(min(len(_NO_MEMBERS), (info.size - BODY) // 8), 0)
+    return info.native, look.unpack(_MEMBERS[count], address + BODY) + _NO_MEMBERS[count:]
 
 
 def _sources(look: Look, name: str, members: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,10 +1,12 @@
 """One look at an interpreter: its memory, what is known of it already, and its objects' types."""
 
 import struct
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hangwatch.cpython.code import Code
+from hangwatch.cpython.footprint import Footprint
 from hangwatch.cpython.kinds import KINDS, Kind
 from hangwatch.cpython.layout import TYPE, Layout, Offsets
 from hangwatch.cpython.pages import Pages, Source
@@ -44,6 +46,15 @@ class LoadedCode(NamedTuple):
     signature: tuple[int, ...]
 
 
+class Answer(NamedTuple):
+    """`value` holds while the bytes in the `footprint` have this keyed `digest`."""
+
+    value: object
+    footprint: Footprint
+    digest: int
+    cost: int
+
+
 @dataclass
 class Runtime:
     """What stays true of a process from one look to the next."""
@@ -58,6 +69,7 @@ class Runtime:
     codes: dict[int, LoadedCode] = field(default_factory=dict)
     code_bytes: int = 0
     hashes: dict[str, int] = field(default_factory=dict)
+    answers: dict[Hashable, Answer] = field(default_factory=dict)
 
 
 class Look(Pages):
@@ -83,7 +95,9 @@ class Look(Pages):
         if not address or address & 7 or depth > _MAX_BASES:
             return _UNREADABLE
         if (info := self._types.get(address)) is None:
-            info = self._types[address] = self._read_type(address, depth)
+            # A type that is in use stays what it is, so it is left out of the trail.
+            info, _ = self.traced(lambda: self._read_type(address, depth))
+            self._types[address] = info
         return info
 
     def _read_type(self, address: int, depth: int) -> TypeInfo:

@@ -99,6 +99,7 @@ class LoopReader:
 
     def _deadline(self, test: Statement, scope: Scope) -> Iterator[Countdown]:
         """For `now < end`, `now - start < limit` and `elapsed < limit`."""
+        self._heap.do_not_recall()
         values = {path: self._resolver.find(path, scope).value for path in test.paths}
         readings: list[float] = []
         bounds = list(test.numbers)

@@ -2,20 +2,26 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
 
 from hangwatch.cpython.errors import Exhausted
+from hangwatch.cpython.footprint import PAGE, Footprint, Read
 
-_PAGE = 4096
+MAX_TRAIL = 2048
 _MAX_PAGES = 2048
 # Reads from the cache take time too, and a cycle in the job's memory needs no others.
 _HITS_PER_READ = 8
 _RESERVE_READS = 100_000
-_BLANK = bytes(_PAGE)
+_BLANK = bytes(PAGE)
 _WORD = struct.Struct("<Q")
 _SIGNED = struct.Struct("<q")
 _FEW_WORDS = [struct.Struct(f"<{count}Q") for count in range(65)]
+_T = TypeVar("_T")
+
+# None stands for anything but a cached read that an answer has depended on.
+Trail = deque[Read | None]
 
 
 class Source(Protocol):
@@ -30,6 +36,7 @@ class Pages:
     def __init__(self, source: Source, reads: int) -> None:
         self._source = source
         self._pages: dict[int, bytes] = {}
+        self.trail: Trail = deque(maxlen=0)
         self._left = reads * _HITS_PER_READ
         self._reserve: int | None = _RESERVE_READS * _HITS_PER_READ
 
@@ -55,40 +62,64 @@ class Pages:
             yield
             return
         ration, self._left, self._reserve = self._left, self._reserve, None
+        trail, self.trail = self.trail, deque(maxlen=0)
         try:
             yield
         finally:
+            self.trail = trail
             self._left, self._reserve = ration, self._left
+
+    @property
+    def left(self) -> int:
+        return self._left
+
+    def traced(self, work_out: Callable[[], _T]) -> tuple[_T, Trail]:
+        """With the trail of its reads, which is cut short if it has `MAX_TRAIL` of them."""
+        outer, self.trail = self.trail, deque(maxlen=MAX_TRAIL)
+        try:
+            return work_out(), self.trail
+        finally:
+            self.trail = outer
 
     def forget(self) -> None:
         self._pages.clear()
+        self.trail.append(None)
+
+    def gather(self, footprint: Footprint) -> bytes:
+        cached, parts = self._pages.get, list[bytes]()
+        for number, picker in footprint:
+            parts += picker.unpack_from(cached(number) or self._fetch(number))
+        return b"".join(parts)
 
     def fresh(self, address: int, size: int) -> bytes:
-        self.charge(_HITS_PER_READ * (1 + size // _PAGE))
+        self.charge(_HITS_PER_READ * (1 + size // PAGE))
+        self.trail.append(None)
         return self._source.read(address, size).ljust(size, b"\0")
 
     def _fetch(self, number: int) -> bytes:
         self.charge(_HITS_PER_READ)
         if len(self._pages) >= _MAX_PAGES:
-            self._pages.clear()
-        page = self._source.read(number * _PAGE, _PAGE)
-        page = self._pages[number] = page if len(page) == _PAGE else _BLANK
+            self.forget()
+        page = self._source.read(number * PAGE, PAGE)
+        page = self._pages[number] = page if len(page) == PAGE else _BLANK
         return page
 
     def read(self, address: int, size: int) -> bytes:
-        if size > _PAGE:
+        if size > PAGE:
             return self.fresh(address, size)
+        self.trail.append((address, size))
         self._left -= 1
         page = self._pages.get(address >> 12)
         if page is None or self._left < 0:
             page = self._fetch(address >> 12)
         start = address & 4095
-        if start + size <= _PAGE:
+        if start + size <= PAGE:
             return page[start : start + size] if size > 0 else b""
-        return page[start:] + self.read(address - start + _PAGE, start + size - _PAGE)
+        return page[start:] + self.read(address - start + PAGE, start + size - PAGE)
 
     # These two repeat `read` because most of a look's time is spent in them.
     def unpack(self, shape: struct.Struct, address: int) -> tuple[Any, ...]:
+        self.trail.append((address, shape))
         self._left -= 1
         page = self._pages.get(address >> 12)
         if page is None or self._left < 0:
@@ -99,6 +130,7 @@ class Pages:
             return shape.unpack(self.read(address, shape.size))
 
     def word(self, address: int) -> int:
+        self.trail.append((address, 8))
         self._left -= 1
         page = self._pages.get(address >> 12)
         if page is None or self._left < 0:

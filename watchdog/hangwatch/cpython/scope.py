@@ -111,6 +111,7 @@ class Resolver:
                         return inner or {Effect.PURE}
                 if depth == 0:
                     self._opaque.add(code)
+                    self.heap.do_not_recall()
             effect = Effect.HIDDEN
         effects = {effect or Effect.HIDDEN}
         if touched is not None and callee.receiver and effect is not Effect.PRINTS:

@@ -89,7 +89,8 @@ def _is_plain(statement: Statement, effects: set[Effect]) -> bool:
     return effects <= {Effect.PURE} and not leaves_the_frame
 
 
-def _whole_state(resolver: Resolver, frame: PyFrame, reader: LoopReader) -> FrameState:
+def _whole_state(resolver: Resolver, frame: PyFrame) -> FrameState:
+    reader = LoopReader(resolver, frame)
     heap, loops = resolver.heap, [reader.read(shape) for shape in reader.shapes]
     statements = reader.shapes[0].statements if reader.shapes else ()
     assigned = {s.target.name for s in statements if s.target}
@@ -128,22 +129,31 @@ def _whole_state(resolver: Resolver, frame: PyFrame, reader: LoopReader) -> Fram
     )
 
 
-def read_states(resolver: Resolver, frames: Sequence[PyFrame]) -> list[FrameState | None]:
-    """In the order of `frames`, which are innermost first. Raises `Exhausted`."""
+def _loops_alone(resolver: Resolver, frame: PyFrame) -> FrameState:
+    reader = LoopReader(resolver, frame)
+    loops = (replace(reader.read(shape), effects=(Effect.HIDDEN,)) for shape in reader.shapes)
+    return FrameState(loops=tuple(loops))
+
+
+def _states(resolver: Resolver, frames: Sequence[PyFrame]) -> tuple[FrameState | None, ...]:
     if not all(frame.code.instructions for frame in frames if not is_installed(frame.code.file)):
         raise Exhausted("its code is too long")
     digested, allowance = _digested(resolver, frames), MAX_LOOPING_FRAMES
     states: list[FrameState | None] = []
     for at, frame in enumerate(frames):
         if at in digested:
-            states.append(_whole_state(resolver, frame, LoopReader(resolver, frame)))
+            states.append(resolver.heap.recall([frame], _whole_state, resolver, frame))
         elif allowance and resolver.flow(frame.code).loops_at(frame.offset):
-            reader, allowance = LoopReader(resolver, frame), allowance - 1
-            loops = (replace(reader.read(s), effects=(Effect.HIDDEN,)) for s in reader.shapes)
-            states.append(FrameState(loops=tuple(loops)))
+            allowance -= 1
+            states.append(resolver.heap.recall([frame], _loops_alone, resolver, frame))
         else:
             states.append(None)
-    return states
+    return tuple(states)
+
+
+def read_states(resolver: Resolver, frames: Sequence[PyFrame]) -> Sequence[FrameState | None]:
+    """In the order of `frames`, which are innermost first. Raises `Exhausted`."""
+    return resolver.heap.recall(frames, _states, resolver, frames)
 
 
 def is_in_unknown_code(resolver: Resolver, frame: PyFrame) -> bool:

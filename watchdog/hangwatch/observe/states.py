@@ -150,7 +150,7 @@ class _Look:
             :MAX_NUMBERS
         ]
 
-    def _states(self, frames: Sequence[PyFrame]) -> list[FrameState | None] | None:
+    def _states(self, frames: Sequence[PyFrame]) -> Sequence[FrameState | None] | None:
         self._heap.allow(_READS_FOR_A_STATE)
         try:
             return read_states(self._resolver, frames) if frames else None
