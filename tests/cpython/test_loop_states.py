@@ -453,6 +453,87 @@ def test_a_cycle_comes_back_to_the_same_state(job):
     assert job.step().state == first
 
 
+def driven(job, body, given=""):
+    """The drivers of the outermost loop in three turns."""
+    first = job.start(body, given).loops[0].drivers
+    return first, job.step().loops[0].drivers, job.step().loops[0].drivers
+
+
+def stepping(*lines, test="t < end", first="t, dt, end, n = 0.0, 0.0, 1.0, 0"):
+    body = "".join(f" {line}\n" for line in ("turn.wait()", "zlib.crc32(b'')", *lines))
+    return f"{first}\nwhile {test}:\n{body}"
+
+
+@cases(
+    "body",
+    step_of_zero=stepping("t += dt", "n += 1"),
+    built_in=stepping("dt = min(dt, end - t)", "t += dt", "n += 1"),
+    results=stepping("t += dt", "out.append(t)", first="t, dt, end, out = 0.0, 0.0, 1.0, []"),
+    put_back=stepping(
+        "item = todo.pop()", "todo.append(item)", "n += 1", test="todo", first="todo, n = [7], 0"
+    ),
+)
+def test_closed_drivers_stand_still_while_the_loop_counts_its_turns(job, body):
+    _, second, third = driven(job, body)
+    assert (third.digest, third.turns) == (second.digest, second.turns + 1)
+
+
+@cases(
+    "body",
+    small_step=stepping("t += dt + 1e-9", "n += 1"),
+    by_the_count=stepping("n += 1", "if n > 99: dt = 1.0", "t += dt"),
+    by_a_walrus=stepping("n += 1", "t = (part := n * 0) + t"),
+    second_exit=stepping("t += dt", "n += 1", "if n > 99: break"),
+    raises=stepping("t += dt", "n += 1", "if n > 99: raise StopIteration"),
+)
+def test_closed_drivers_change_with_anything_that_bears_on_the_end(job, body):
+    assert len({drivers.digest for drivers in driven(job, body)}) == 3
+
+
+@cases(
+    "body",
+    no_count=stepping("t += dt"),
+    count_of_an_inner_loop=stepping("t += dt", "for _ in 'ab': n += 1"),
+    count_of_earlier_runs=stepping(
+        "t += dt", "n += 1", first="t, dt, end = 0.0, 0.0, 1.0\nn = box.count"
+    ),
+    hidden_step=stepping("t += zlib.crc32(b'')", "n += 1"),
+    hidden_condition=stepping("if zlib.crc32(b''): t += 1", "n += 1"),
+    attribute=stepping("t += box.count", "n += 1"),
+    handler=stepping("try: zlib.crc32(b'')", "except ValueError: dt = 1.0", "t += dt", "n += 1"),
+    closure=stepping("t += dt", "n += 1", "box.read = lambda: dt"),
+    sets_nothing=stepping("n += 1"),
+    shared_list=stepping(
+        "todo.append(todo.pop())", "n += 1", test="todo", first="box.todo = todo = [7]\nn = 0"
+    ),
+    lent_list=stepping(
+        "todo.append(todo.pop())", "sink.writelines(todo)", "n += 1", test="todo",
+        first="todo, n = [''], 0",
+    ),
+)  # fmt: skip
+def test_drivers_are_not_closed_if_anything_else_may_move_them(job, body):
+    assert driven(job, body) == (None,) * 3
+
+
+def test_a_token_that_a_call_is_given_back_drives_its_loop(job):
+    given = """
+        def fetch(token):
+            zlib.crc32(b"")
+            box.count += 1
+            return box.count, {"a": "b", "b": "a"}[token]
+    """
+    body = "token = 'a'\nwhile token:\n page, token = fetch(token)\n turn.wait()"
+    first, second, third = driven(job, body, given)
+    assert first == third != second
+    assert first.turns is None
+
+
+def test_the_number_of_an_item_does_not_make_it_new(job):
+    given = "inbox = queue.SimpleQueue(); inbox.put('a')"
+    job.start("for n, item in enumerate(iter(inbox.get, None)): turn.wait()", given)
+    assert [job.changes(f"inbox.put({item!r})") for item in "ab"] == [set(), {"taken"}]
+
+
 def test_arguments_tell_one_call_from_the_next(job):
     given = "def handle(name, started): turn.wait()"
     first = job.start("for name in 'aab': handle(name, time.time())", given).state

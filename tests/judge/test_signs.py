@@ -3,14 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.cpython.model import Countdown, FrameState, Loop
+from hangwatch.cpython.model import Countdown, Drivers, FrameState, Loop
 from hangwatch.judge.progress.activity import BULK_BYTES, Activity, transfers
+from hangwatch.judge.progress.signs.circles import Circles
 from hangwatch.judge.progress.signs.course import Course
 from hangwatch.judge.progress.signs.deeds import NewDeeds
 from hangwatch.judge.progress.signs.loops import HORIZON, RETRY_HORIZON, LoopAdvance
 from hangwatch.judge.progress.signs.places import NewPlace
 from hangwatch.judge.progress.signs.reading import MAX_SEEN, Level, Reading, Seen
 from hangwatch.judge.progress.signs.states import NewState
+from hangwatch.judge.progress.signs.trail import Trail
 from hangwatch.libraries.rules import Effect
 from hangwatch.linux.model import Blocked
 from hangwatch.observe.model import Line, Probe, ThreadSample, Trace
@@ -264,6 +266,64 @@ def test_an_outer_loop_may_excuse_an_inner_one_only_if_that_has_several_states()
 
     assert spin_after(nested((1, 2, 1, 2))) is None
     assert spin_after(nested((1, 1, 1, 1))).is_confirmed
+
+
+# Circles
+
+
+def driven(digest, turns=None):
+    return level(1, loop(Effect.HIDDEN, drivers=Drivers(digest=digest, turns=turns)))
+
+
+def circle_after(looks):
+    detector = Circles()
+    signs(detector, looks)
+    return detector.found and (detector.found.since, detector.found.is_closed)
+
+
+def test_closed_drivers_that_stand_through_a_whole_turn_are_a_circle():
+    assert circle_after(driven(1, turns) for turns in (0, 1)) is None
+    assert circle_after(driven(1, turns) for turns in (0, 1, 2)) == (1.0, True)
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        [driven(1, 5)] * 9,
+        [driven(n, n) for n in range(9)],
+        [driven(1, turns) for turns in (0, 1) * 4],
+        [driven(1, 0), driven(1, 1), level(2), driven(1, 2), driven(1, 3)],
+    ],
+    ids=["one_long_turn", "advancing", "run_again", "left_in_between"],
+)
+def test_other_closed_drivers_are_no_circle(looks):
+    assert circle_after(looks) is None
+
+
+def test_tokens_are_a_circle_only_if_they_come_round():
+    assert circle_after(map(driven, (1, 2, 1, 2))) == (2.0, False)
+    assert circle_after(map(driven, (1, 1, 1, 1))) is None
+    assert circle_after(map(driven, (1, 2, 1, 2, 3))) is None
+
+
+# Trails
+
+
+def trail(*loops):
+    found = Trail()
+    found.extend(level(1, each) for each in loops)
+    return found
+
+
+def test_a_run_gets_further_only_by_a_record_or_a_new_item():
+    earlier = trail(loop(left=9), loop(left=5))
+    assert not trail(loop(left=7)).goes_beyond(earlier)
+    assert trail(loop(left=4)).goes_beyond(earlier)
+    assert trail(loop(left=7, taken=1)).goes_beyond(earlier)
+
+
+def test_a_run_gets_no_further_by_the_clock():
+    assert not trail(loop(left=4, is_timed=True)).goes_beyond(trail(loop(left=5, is_timed=True)))
 
 
 # Deeds

@@ -4,7 +4,7 @@ import hashlib
 import marshal
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hangwatch.cpython import attributes, callees, dicts, frames, iterators, values
@@ -37,6 +37,11 @@ def keyed(data: bytes) -> int:
     hasher = _KEYED.copy()
     hasher.update(data)
     return int.from_bytes(hasher.digest(), "little") >> 1
+
+
+def combined(digests: Iterable[int]) -> int:
+    listed = list(digests)
+    return keyed(repr(listed).encode()) if listed else 0
 
 
 def _is_the_time(number: float) -> bool:

@@ -18,6 +18,7 @@ class Shape:
 
     `tests` decide whether it ends. `successes` are those that can leave it without raising, and
     has None for an exit that no test guards, such as a `break` after a call that did not raise.
+    It `has_handlers` if there is a `try` or a `with` inside it.
     """
 
     start: int
@@ -25,6 +26,7 @@ class Shape:
     statements: tuple[Statement, ...]
     tests: tuple[Statement, ...]
     successes: tuple[Statement | None, ...]
+    has_handlers: bool
 
     def has_success_besides(self, test: Statement) -> bool:
         # The compiler repeats a `while`'s test at the end of its body.
@@ -63,6 +65,7 @@ class Flow:
         self._ending = {statement.last: statement for statement in self.statements}
         self._jumps_back = any(i.target is not None and i.target <= i.offset for i in instructions)
         self._loops: dict[int, tuple[Shape, ...]] = {}
+        self._once: dict[Shape, list[Statement]] = {}
         self._shapes: dict[frozenset[int], Shape] = {}
 
     def _indexes(self, offset: int | None) -> list[int]:
@@ -120,6 +123,37 @@ class Flow:
             at in _reach(self._normal[at], self._normal, within) for at in self._indexes(offset)
         )
 
+    def outside_inner_loops(self, shape: Shape) -> list[Statement]:
+        """For an outermost loop: the statements that run once in a turn at most."""
+        if shape not in self._once:
+            inner = {at for each in shape.statements for at in range(each.first, each.last + 1)}
+            inner.difference_update(self._indexes(shape.start))
+            self._once[shape] = [
+                each
+                for each in shape.statements
+                if each.last not in _reach(self._after[each.last], self._after, inner)
+            ]
+        return self._once[shape]
+
+    def conditions_of(self, statement: Statement, shape: Shape) -> list[Statement]:
+        """The loop's statements that decide whether this one runs, or that are a part of it."""
+        entry, own = self._indexes(shape.start), range(statement.first, statement.last + 1)
+        body = {at for each in shape.statements for at in range(each.first, each.last + 1)}
+        # Within one turn: what can come to the statement, and what can get past it.
+        leading = _reach([statement.last], self._before, body - {*entry})
+        avoiding = _reach(entry, self._before, body - {statement.last})
+
+        def decides(test: Statement) -> bool:
+            ways = [at for at in self._normal[test.last] if at in body]
+            outcomes = {(at in leading, at in avoiding) for at in ways}
+            return len(outcomes) > 1 or any(at in own[1:] for at in ways)
+
+        def leaves_it_a_value(other: Statement) -> bool:  # As in `total = (part := f()) + 1`.
+            is_before = other.last + 1 == statement.first
+            return is_before and self._instructions[other.last - 1].op is Op.DUPLICATE
+
+        return [each for each in shape.statements if decides(each) or leaves_it_a_value(each)]
+
     def offset_of(self, statement: Statement) -> int:
         return self._offsets[statement.last]
 
@@ -162,6 +196,7 @@ class Flow:
             statements=tuple(statements),
             tests=tuple(_with_indirect(tests, statements)),
             successes=tuple(successes),
+            has_handlers=len({self._instructions[at].handler for at in body}) > 1,
         )
 
 

@@ -119,6 +119,9 @@ class Heap:
         """The name of the first among its type and that type's bases that C defines."""
         return self._look.type_of(address).native
 
+    def references(self, address: int) -> int:
+        return self._look.word(address) & 0xFFFFFFFF
+
     def number(self, address: int) -> int | float | None:
         return values.number(self._look, address)
 

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from hangwatch.cpython.code import Op
-from hangwatch.cpython.digests import keyed
+from hangwatch.cpython.digests import combined
+from hangwatch.cpython.drivers import DriverReader
 from hangwatch.cpython.flow import Shape
 from hangwatch.cpython.heap import Callee, PyFrame
 from hangwatch.cpython.model import Countdown, Loop
@@ -24,11 +25,6 @@ _MAX_ASKS = 8
 _DATA_DEPTH = 2
 _TEST_DEPTH = 2
 _LATEST = 1e10
-
-
-def combined(digests: Iterable[int]) -> int:
-    listed = list(digests)
-    return keyed(repr(listed).encode()) if listed else 0
 
 
 class LoopReader:
@@ -51,10 +47,15 @@ class LoopReader:
 
     def _assigned(self, shape: Shape, origin: Origin, *, is_exact: bool = False) -> int:
         targets = dict.fromkeys(s.target for s in shape.statements if s.target)
-        found = (
-            self._resolver.find(t, self.scope) for t in targets if self.origins.of(t) is origin
-        )
-        values = (each.value for each in found if each.missing is None)
+        wanted = (target for target in targets if self.origins.of(target) is origin)
+        found = {target: self._resolver.find(target, self.scope) for target in wanted}
+        values = [each.value for each in found.values() if each.missing is None]
+        # An item's number is only a counter, where the item itself can be read.
+        items = [f.value for target, f in found.items() if target not in self.origins.indexes]
+        if len(items) < len(found) and all(
+            self._heap.digest(at, _DATA_DEPTH).is_whole for at in items
+        ):
+            values = items
         is_taken = origin is Origin.TAKEN
         return combined(self._data(v, is_taken=is_taken, is_exact=is_exact) for v in values)
 
@@ -85,6 +86,7 @@ class LoopReader:
             # Pings differ in their times and ids, but so may the items that a loop works on.
             taken=self._assigned(shape, Origin.TAKEN, is_exact=current not in self.origins.takers),
             received=self._assigned(shape, Origin.RECEIVED),
+            drivers=DriverReader(self._resolver, self._frame).read(shape),
             asks=tuple(dict.fromkeys(exits.asks))[:_MAX_ASKS],
         )
 

@@ -14,6 +14,17 @@ class Countdown(Observation, frozen=True, kw_only=True):
     is_retry: bool = False
 
 
+class Drivers(Observation, frozen=True, kw_only=True):
+    """A digest of the variables that carry a `while` loop towards its end.
+
+    With `turns`, which rises as the loop goes round, they are closed: only the loop's own
+    arithmetic changes them. Without it, they are a token that a call is given back.
+    """
+
+    digest: int
+    turns: int | None = None
+
+
 class Loop(Observation, frozen=True, kw_only=True):
     """A loop that a frame is in, known by the offset of its `start`.
 
@@ -36,6 +47,7 @@ class Loop(Observation, frozen=True, kw_only=True):
     received: int = 0
     effects: tuple[Effect, ...] = ()
     asks: tuple[str, ...] = ()
+    drivers: Drivers | None = None
 
 
 class FrameState(Observation, frozen=True, kw_only=True):

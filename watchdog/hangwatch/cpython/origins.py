@@ -36,7 +36,8 @@ def is_own(callee: Callee) -> bool:
 
 
 class Origins:
-    """For the loops that one frame is in. `takers` are the statements that take the next item."""
+    """For the loops that one frame is in. `takers` are the statements that take the next item,
+    and `indexes` the variables in which `enumerate` numbers them."""
 
     def __init__(
         self,
@@ -49,6 +50,7 @@ class Origins:
         self._flow, self._scope = resolver.flow(frame.code), scope_of(frame)
         self._origins: dict[Path, Origin] = {}
         self.takers: set[Statement] = set()
+        self.indexes: set[Path] = set()
         statements = shapes[0].statements if shapes else ()
         assignments = [s for s in statements if s.target]
         # A variable may be worked out from one that is assigned further down.
@@ -60,6 +62,11 @@ class Origins:
                 origin, self._origins.get(statement.target, origin)
             )
         self._discount_pauses(statements)
+        for taker in (each for each in self.takers if each.end is Op.FOR_ITER):
+            targets = [s.target for s in assignments if s.source is taker and s.target]
+            iterator = iterators.get(self._flow.offset_of(taker), 0)
+            if len(targets) > 1 and self._heap.type_name(iterator) == "enumerate":
+                self.indexes.add(targets[0])
 
     def of(self, path: Path) -> Origin | None:
         """None for what the loop does not assign."""

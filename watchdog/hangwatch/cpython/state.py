@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from hangwatch.cpython.code import Op
+from hangwatch.cpython.digests import combined
 from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.heap import Heap, PyFrame
-from hangwatch.cpython.loops import LoopReader, combined
+from hangwatch.cpython.loops import LoopReader
 from hangwatch.cpython.model import FrameState
 from hangwatch.cpython.origins import Origin
 from hangwatch.cpython.scope import MAX_STATEMENTS, Resolver, scope_of

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.activity import Activity
-from hangwatch.judge.progress.signs.reading import MAX_SEEN, Reading
+from hangwatch.judge.progress.signs.reading import Reading
 from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
     ProcessHistory,
@@ -169,13 +169,7 @@ class History(ProcessTree[ProcessHistory]):
             # What ends a thread's loop can be changed by another while it sleeps.
             is_its_own = has_run or sign not in (Activity.COUNTDOWN, Activity.EXIT_TEST)
             thread.last[sign] = max(thread.woke_at, thread.first_seen) if is_its_own else self.now
-        own = (level for level in stack.levels if level.user and level.state)
-        if len(process.trail) < MAX_SEEN:
-            process.trail.update(
-                hash((level.function, loop.start, loop.countdowns, loop.taken))
-                for level in own
-                for loop in (level.state.loops if level.state else ())
-            )
+        process.trail.extend(level for level in stack.levels if level.user)
 
     def _place(
         self, thread: ThreadHistory, stack: PythonStack | None, is_continuous: bool, has_run: bool

@@ -9,6 +9,7 @@ from hangwatch.judge.progress.signs.course import Course
 from hangwatch.judge.progress.signs.deeds import NewDeeds
 from hangwatch.judge.progress.signs.reading import Seen
 from hangwatch.judge.progress.signs.states import Spin
+from hangwatch.judge.progress.signs.trail import Trail
 from hangwatch.judge.stacks import Number, PythonStack
 from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
@@ -119,7 +120,7 @@ class ThreadHistory:
 class ProcessHistory:
     """`marks` has the last time of each sign of progress that no thread carries, such as a beat.
 
-    `trail` holds checksums of how far its user's loops were seen to get.
+    `trail` is how far its user's loops were seen to get.
     `released_at` is when hangwatch last ended something that it may have been waiting for.
     """
 
@@ -128,7 +129,7 @@ class ProcessHistory:
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
     marks: Times = field(default_factory=dict)
     places: Seen = field(default_factory=Seen)
-    trail: set[int] = field(default_factory=set)
+    trail: Trail = field(default_factory=Trail)
     deeds: NewDeeds = field(default_factory=NewDeeds)
     released_at: float = NEVER
     gpu_busy_at: float = NEVER

@@ -11,7 +11,7 @@ from hangwatch.cpython.code import Code, Op
 from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.heap import Heap, PyFrame, PyThread
 from hangwatch.cpython.interpreter import find_interpreter
-from hangwatch.cpython.model import FrameState
+from hangwatch.cpython.model import FrameState, Loop
 from hangwatch.cpython.scope import Resolver
 from hangwatch.cpython.state import is_in_unknown_code, read_states
 from hangwatch.libraries.effects import ALARM_SETTERS
@@ -49,13 +49,21 @@ def _rank_names(code: Code, names: tuple[str, ...]) -> tuple[str, ...]:
     )
 
 
+def _held_by(loop: Loop) -> object:
+    return (
+        loop.awaited,
+        loop.taken,
+        loop.received,
+        loop.effects,
+        loop.drivers and loop.drivers.digest,
+    )
+
+
 def _values(thread: ThreadStack) -> list[object]:
     """What it holds in its loops, apart from counters."""
     frames = (*thread.frames, *(frame for task in thread.tasks for frame in task.frames))
     states = [frame.state for frame in frames if frame.state and frame.state.loops]
-    return [
-        (s.steady, [(n.awaited, n.taken, n.received, n.effects) for n in s.loops]) for s in states
-    ]
+    return [(state.steady, [_held_by(loop) for loop in state.loops]) for state in states]
 
 
 def _has_run(process: ProcessSample, tid: int | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from hangwatch.judge.history import History
+from hangwatch.judge.progress.signs.trail import Trail
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.libraries.rules import Program
 from hangwatch.sameness import without_times
@@ -28,12 +29,19 @@ class CrashLoop:
     since: float
     patience: float
 
+    @property
+    def most_telling(self) -> ProcessHistory:
+        """The latest death whose error is known, or else the latest."""
+        return max(reversed(self.deaths), key=lambda c: bool(c.exit and c.exit.last_error))
+
     def is_of_workers(self, parent: ProcessHistory) -> bool:
         """As opposed to a program such as `curl`, whose failure is its answer to a question."""
         last = self.deaths[-1]
         is_a_copy = last.sample.name == parent.sample.name
         has_crashed = last.exit is not None and (last.exit.code or 0) < 0
-        return last.sample.python or has_crashed or (is_a_copy and not last.sample.forked)
+        # Of one that was seen only as it exited, the name is all that is known.
+        is_python = last.sample.python or (is_a_copy and parent.sample.python)
+        return is_python or has_crashed or (is_a_copy and not last.sample.forked)
 
     def dooms(self, child: ProcessHistory, now: float) -> bool:
         is_young = min(child.exited_at, now) - child.first_seen <= self.patience
@@ -65,16 +73,16 @@ def _manner(child: ProcessHistory) -> Hashable | None:
 def _in_vain(history: History, dead: list[ProcessHistory]) -> list[ProcessHistory]:
     """The latest runs of a program, as far back as none finished, lasted or got any further."""
     streak: list[ProcessHistory] = []
-    reached: set[int] = set()
+    reached = Trail()
     for child in dead:
         has_finished = child.exit is not None and child.exit.code == 0
         if has_finished or child.exited_at - child.first_seen > history.short_cycle:
             streak = []
-        elif not child.trail <= reached:
+        elif child.trail.goes_beyond(reached):
             streak = [child]
         else:
             streak.append(child)
-        reached |= child.trail
+        reached.merge(child.trail)
     return streak
 
 
@@ -85,12 +93,19 @@ def _programs(children: Sequence[ProcessHistory]) -> dict[ProcessHistory, Hashab
     return {c: program_key(c if c.sample.argv else latest.get(c.sample.name, c)) for c in children}
 
 
+def _has_died_like(child: ProcessHistory, example: ProcessHistory) -> bool:
+    """The error of one that lives for a moment is seen only now and then, unlike its status."""
+    if child.exit and example.exit and child.exit.code and not child.exit.last_error:
+        return child.exit.code == example.exit.code
+    return _manner(child) == _manner(example)
+
+
 def _loop_of(
-    history: History, program: Hashable, manner: Hashable, failures: list[ProcessHistory]
+    history: History, program: Hashable, example: ProcessHistory, failures: list[ProcessHistory]
 ) -> CrashLoop | None:
     deaths: list[ProcessHistory] = []
-    for child in failures:
-        if _manner(child) == manner and (not deaths or child.first_seen >= deaths[-1].exited_at):
+    for child in (each for each in failures if _has_died_like(each, example)):
+        if not deaths or child.first_seen >= deaths[-1].exited_at:
             deaths.append(child)
     if len(deaths) < GENERATIONS:
         return None
@@ -109,9 +124,11 @@ def find_crash_loop(history: History, parent: ProcessHistory) -> CrashLoop | Non
         return None
     dead.sort(key=lambda child: child.exited_at)
     programs, found = _programs(children), []
-    for program, manner in {(programs[c], _manner(c)): c for c in dead[-16:] if _manner(c)}:
+    examples = {(programs[c], _manner(c)): c for c in dead[-16:] if _manner(c)}
+    for (program, manner), example in examples.items():
         failures = _in_vain(history, [c for c in dead if programs[c] == program])
-        if loop := _loop_of(history, program, manner, failures):
+        if loop := _loop_of(history, program, example, failures):
             # A launcher ends a failed rank's peers, so a signal is the less telling death.
             found.append((isinstance(manner, int) and manner < 0, loop))
-    return min(found, key=lambda each: (each[0], each[1].since), default=(False, None))[1]
+    found.sort(key=lambda each: (each[0], each[1].since, -len(each[1].deaths)))
+    return found[0][1] if found else None

@@ -32,6 +32,14 @@ def _of_spin(thread: ThreadHistory) -> tuple[Excuses, Excuses]:
     return excuses if spin.is_confirmed else {}, excuses
 
 
+def _of_circle(thread: ThreadHistory) -> Excuses:
+    """Fetching and storing the same pages again is no work. Computing in between may be."""
+    if not thread.has_state or (circle := thread.course.circle) is None:
+        return {}
+    noise = _RESTLESS | BULK | _UNSATURATED | {Activity.PRINTED, Activity.LOGGED}
+    return dict.fromkeys(noise, circle.since)
+
+
 def _of_retries(process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses, Excuses]:
     """Light activity is work until a trace shows that it only repeats."""
     deeds, blocked = process.deeds_of(thread), thread.sample.blocked
@@ -109,6 +117,8 @@ class ExcuseFinder:
     def _of_crashes(self, process: ProcessHistory) -> Excuses:
         loop = self._view.crash_loop(process)
         kinds = {*LIGHT, *_UNSATURATED, Activity.CHILDREN_COMPUTE, Activity.PRINTED}
+        if loop and loop.is_of_workers(process):
+            kinds.add(Activity.RECEIVED)  # Each has a new pid. An exit test still counts.
         if loop and self._view.kind(process) in FOR_CHILDREN | {Kind.IDLE, Kind.SHARED_LOCK}:
             # It sets each new worker up, and gets new handles for it.
             kinds |= {*BULK, Activity.NEW_PLACE, Activity.SIDESTEP, Activity.RECEIVED}
@@ -116,12 +126,12 @@ class ExcuseFinder:
 
     def of(self, process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses, Excuses]:
         """What is known to be noise, and what a closer look might show to be."""
-        crashes = self._of_crashes(process)
+        certain = _merged(self._of_crashes(process), _of_circle(thread))
         known, possible = zip(
             self._of_wait(process, thread),
             _of_spin(thread),
             _of_retries(process, thread),
-            (crashes, crashes),
+            (certain, certain),
             strict=True,
         )
         return _merged(*known), _merged(*possible)

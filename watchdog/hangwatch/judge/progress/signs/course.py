@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.signs.circles import Circle, Circles
 from hangwatch.judge.progress.signs.loops import LoopAdvance
 from hangwatch.judge.progress.signs.places import NewPlace
 from hangwatch.judge.progress.signs.reading import Detector, Level, Reading, Seen
 from hangwatch.judge.progress.signs.states import NewState, Spin
 from hangwatch.judge.progress.signs.yields import YieldingTasks
+from hangwatch.libraries.rules import Effect
 
 
 class _Strand:
@@ -16,8 +18,10 @@ class _Strand:
     def __init__(self, places: Seen | None = None) -> None:
         self._places: Detector = NewPlace(places)
         self._loops: Detector = LoopAdvance()
+        self.circles = Circles()
 
     def see(self, reading: Reading) -> set[Activity]:
+        self.circles.see(reading)
         if found := self._loops.see(reading):
             # Each line is a new place again in a loop's next turn.
             self._places = NewPlace()
@@ -36,7 +40,16 @@ class Course:
 
     @property
     def spin(self) -> Spin | None:
+        if (circle := self.circle) and circle.is_closed:
+            effects = frozenset(circle.loop.effects) & {Effect.PRINTS}
+            return Spin(circle.since, polls=False, effects=effects, is_confirmed=True)
         return self.states.spin or self._yielding.spin
+
+    @property
+    def circle(self) -> Circle | None:
+        """That of the thread, or of the only task that it runs."""
+        strands = [self._thread, *self._tasks.values()] if len(self._tasks) == 1 else [self._thread]
+        return next(filter(None, (strand.circles.found for strand in strands)), None)
 
     def see(
         self, reading: Reading, tasks: Mapping[int, tuple[Level, ...]], task_count: int
@@ -45,6 +58,8 @@ class Course:
         # In a loop that only goes round, a value that looks new was torn.
         if (spin := self.states.spin) and spin.is_confirmed and not reading.is_blocked:
             found = found - {Activity.EXIT_TEST} if spin.polls else set()
+        if (circle := self._thread.circles.found) and circle.is_closed:
+            return set()
         self._yielding.see(reading, tasks)
         found |= self.see_tasks(reading, tasks)
         has_advanced = bool(found - {Activity.NEW_STATE, Activity.SIDESTEP})

@@ -40,9 +40,22 @@ _RESOLVERS: dict[Kind, Callable[[Waiting], Link]] = {
 }
 
 
+def _lost_by_a_helper(waiting: Waiting) -> Link:
+    """Any thread may be the one to set an event or fill a queue. One whose work has died with its
+    worker is the likeliest."""
+    view, process = waiting.view, waiting.process
+    for thread in view.helpers(process) if waiting.wait.kind in (Kind.EVENT, Kind.QUEUE) else ():
+        if (wait := view.thread_wait(process, thread)) and wait.kind is Kind.POOL:
+            link = children.pool(Waiting(view, process, thread, wait))
+            if link.cause == "lost-worker" and link.pids:
+                return link
+    return Link()
+
+
 def resolve(waiting: Waiting) -> Link:
     if waiting.wait.form is Form.LIVELOCK:
         return Link(cause="livelock")
     if CodeRole.POOL_MANAGER in waiting.thread.roles and waiting.thread is not waiting.process.main:
         return children.pool(waiting, idle_means_lost=False)
-    return _RESOLVERS.get(waiting.wait.kind, unowned.anything)(waiting)
+    link = _RESOLVERS.get(waiting.wait.kind, unowned.anything)(waiting)
+    return link if link != Link() else _lost_by_a_helper(waiting)

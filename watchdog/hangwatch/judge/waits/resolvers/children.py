@@ -42,4 +42,4 @@ def crash_link(view: JobView, process: ProcessHistory, own: Link) -> Link | None
     names_another = any(p.alive and not view.is_doomed(p) and not view.is_idle(p) for p in others)
     if loop is None or names_another or not is_for_the_doomed:
         return None
-    return Link([loop.deaths[-1].pid], "crash-loop") if loop.is_of_workers(process) else Link()
+    return Link([loop.most_telling.pid], "crash-loop") if loop.is_of_workers(process) else Link()

@@ -2,6 +2,7 @@
 
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.judge.waits.resolvers.pipes import pipe
 from hangwatch.judge.waits.resolvers.unowned import anything
 from hangwatch.libraries.rules import Kind
 
@@ -24,6 +25,8 @@ def socket(waiting: Waiting) -> Link:
         peers = anything(waiting).pids or peers
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
+        if not (peers or waiting.busy_children()) and (held := pipe(waiting)).cause == "pipe-held":
+            return held
         peers += [child.pid for child in waiting.busy_children()]
     holds_both_ends = waiting.wait.kind is Kind.SOCKET and ends == {waiting.process.pid}
     if holds_both_ends and (lost := waiting.failed(waiting.children())):
