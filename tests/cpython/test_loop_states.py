@@ -497,6 +497,15 @@ def test_closed_drivers_change_with_anything_that_bears_on_the_end(job, body):
     count_of_earlier_runs=stepping(
         "t += dt", "n += 1", first="t, dt, end = 0.0, 0.0, 1.0\nn = box.count"
     ),
+)
+def test_closed_drivers_with_no_count_of_turns_have_the_frames_offset(job, body):
+    first, second, third = driven(job, body)
+    assert first == second == third
+    assert first.turns is None and first.offset > job.loop.start
+
+
+@cases(
+    "body",
     hidden_step=stepping("t += zlib.crc32(b'')", "n += 1"),
     hidden_condition=stepping("if zlib.crc32(b''): t += 1", "n += 1"),
     attribute=stepping("t += box.count", "n += 1"),

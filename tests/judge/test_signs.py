@@ -158,6 +158,12 @@ def test_an_endless_task_among_many_is_a_monitor(is_one_of_many, is_endless, exp
     assert advances(loops, is_one_of_many=is_one_of_many) == [expected]
 
 
+@pytest.mark.parametrize(("user", "expected"), [(True, {Activity.RECEIVED}), (False, NOTHING)])
+def test_a_librarys_loop_receives_nothing_while_it_waits_for_an_item(user, expected):
+    looks = [level(1, loop(received=n, is_taking=True), user=user) for n in (1, 2)]
+    assert signs(LoopAdvance(), looks)[1] == expected
+
+
 def test_one_function_called_from_two_lines_has_two_loops():
     looks = [[level(line), level(1, loop(left=9 - line), function="wait")] for line in (1, 2)]
     assert signs(LoopAdvance(), looks) == [NOTHING] * 2
@@ -298,6 +304,38 @@ def test_closed_drivers_that_stand_through_a_whole_turn_are_a_circle():
 )
 def test_other_closed_drivers_are_no_circle(looks):
     assert circle_after(looks) is None
+
+
+def uncounted(offset, digest=1, *inner, **state):
+    return level(1, loop(drivers=Drivers(digest=digest, offset=offset)), *inner, **state)
+
+
+def test_closed_drivers_with_no_count_are_a_circle_once_the_frame_goes_back_twice():
+    assert circle_after(map(uncounted, (2, 4, 2, 4, 6, 6))) is None
+    assert circle_after(map(uncounted, (2, 4, 2, 4, 2))) == (1.0, True)
+
+
+def test_an_inner_loop_that_starts_again_shows_a_new_turn():
+    def looks(*lefts):
+        return [uncounted(8, 1, loop(left=n, start=8, is_finite=True)) for n in lefts]
+
+    assert circle_after(looks(3, 2, 1, 0)) is None
+    assert circle_after(looks(1, 2, 0, 1)) == (1.0, True)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda n: uncounted(9 - n, n % 2),
+        lambda n: uncounted(9 - n, arguments=n),
+        lambda n: [level(digest=n), uncounted(9 - n)],
+        lambda n: [level(1, loop(left=9 - n, is_finite=True)), uncounted(9 - n)],
+        lambda n: [level(1, loop(Effect.HIDDEN)), uncounted(9 - n)],
+    ],
+    ids=["two_values", "new_arguments", "new_caller", "next_item", "caller_may_repeat_it"],
+)
+def test_a_loop_with_no_count_that_may_have_been_run_again_is_no_circle(look):
+    assert circle_after(map(look, range(9))) is None
 
 
 def test_tokens_are_a_circle_only_if_they_come_round():
@@ -455,6 +493,11 @@ def course_of_tasks(*looks):
 def test_a_line_is_new_again_only_in_the_next_turn(left, expected):
     looks = [level(line, loop(left=n)) for line, n in ((1, 5), (2, 5), (1, left), (2, left))]
     assert course(looks)[-1] == expected
+
+
+def test_the_lines_of_a_turn_that_only_received_are_worth_no_more():
+    looks = [level(line, loop(received=n)) for line, n in ((1, 5), (2, 5), (1, 6), (2, 6))]
+    assert course(looks)[1:] == [{Activity.NEW_PLACE}, {Activity.RECEIVED}, {Activity.RECEIVED}]
 
 
 @pytest.mark.parametrize(

@@ -106,9 +106,10 @@ class DriverReader:
 
     def _closed(self, shape: Shape) -> Drivers | None:
         heap, values = self._heap, self._frame.locals
-        if shape is not self._flow.loops_at(self._frame.offset)[0] or shape.has_handlers:
+        outermost, *inner = self._flow.loops_at(self._frame.offset)
+        if shape is not outermost or shape.has_handlers:
             return None
-        if not all(map(self._is_arithmetic, shape.tests)) or (turns := self._turns(shape)) is None:
+        if not all(map(self._is_arithmetic, shape.tests)):
             return None
         # Whoever takes a generator's items can leave it at any time.
         if any(Op.YIELD in statement.ops for statement in shape.statements):
@@ -123,13 +124,12 @@ class DriverReader:
         if not all(map(self._is_arithmetic, deciding)):
             return None
         digest = combined(heap.digest(values[name], 1).value for name in names)
-        return Drivers(digest=digest, turns=turns)
+        if (turns := self._turns(shape)) is not None:
+            return Drivers(digest=digest, turns=turns)
+        return Drivers(digest=digest, offset=inner[0].start if inner else self._frame.offset)
 
     def _turns(self, shape: Shape) -> int | None:
-        """A count that starts afresh with the loop, and that one turn raises once at most.
-
-        Without one, a loop that never ends looks like a short one that is run again and again.
-        """
+        """A count that starts afresh with the loop, and that one turn raises once at most."""
         flow, heap = self._flow, self._heap
         for statement in flow.outside_inner_loops(shape):
             if (name := _tallied(statement)) is None or name in self._frame.code.arguments:

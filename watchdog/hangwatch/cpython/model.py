@@ -17,12 +17,18 @@ class Countdown(Observation, frozen=True, kw_only=True):
 class Drivers(Observation, frozen=True, kw_only=True):
     """A digest of the variables that carry a `while` loop towards its end.
 
-    With `turns`, which rises as the loop goes round, they are closed: only the loop's own
-    arithmetic changes them. Without it, they are a token that a call is given back.
+    They are closed if only the loop's own arithmetic changes them. It is then seen to go round by
+    `turns`, a count of its own, or else by the `offset` of its instruction or inner loop. Other
+    drivers are a token that a call is given back.
     """
 
     digest: int
     turns: int | None = None
+    offset: int | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        return self.turns is not None or self.offset is not None
 
 
 class Loop(Observation, frozen=True, kw_only=True):

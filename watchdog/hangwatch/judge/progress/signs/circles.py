@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hangwatch.cpython.model import Drivers, Loop
-from hangwatch.judge.progress.signs.reading import Reading, Seen
+from hangwatch.cpython.model import Drivers, FrameState, Loop
+from hangwatch.judge.progress.signs.reading import Level, Reading, Seen
 
 # Between two steps of a counter there lies a whole turn.
 _ROUNDS = 2
+
+# How far a turn has come. It only rises until the next one begins.
+_Stage = tuple[float, ...]
 
 
 class Circle(NamedTuple):
@@ -24,19 +27,38 @@ class _Track:
 
     last: Drivers
     since: float
+    stage: _Stage = ()
     rounds: int = 0
     seen: Seen = field(default_factory=Seen)
 
-    def goes_round(self, drivers: Drivers, now: float) -> bool:
+    def goes_round(self, drivers: Drivers, stage: _Stage, now: float) -> bool:
         before, self.last = self.last, drivers
+        has_gone_back, self.stage = stage < self.stage, stage
         turns = (drivers.turns or 0) - (before.turns or 0)
         if turns < 0:  # It has ended, and been run again.
             self.seen = Seen()
         if self.seen.add(drivers.digest):
             self.since, self.rounds = now, 0
-        elif turns or (drivers.turns is None and drivers != before):
+        elif turns or has_gone_back or (not drivers.is_closed and drivers != before):
             self.rounds += 1
         return self.rounds >= _ROUNDS
+
+
+def _stage(drivers: Drivers, state: FrameState) -> _Stage:
+    if drivers.offset is None:
+        return ()
+    inner = (loop for loop in state.loops[1:2] if loop.is_finite)
+    return drivers.offset, *(-each.left for loop in inner for each in loop.countdowns[:1])
+
+
+def _call(callers: tuple[Level, ...], state: FrameState) -> int | None:
+    """What tells this call from the next, unless a caller could repeat it with no trace."""
+    states = [level.state for level in callers if level.state]
+    loops = [loop for each in states for loop in each.loops]
+    if loops and not loops[-1].is_finite:
+        return None
+    counts = [loop.countdowns for loop in loops if loop.is_finite]
+    return hash((*(each.digest for each in states), *counts, state.arguments))
 
 
 class Circles:
@@ -47,13 +69,18 @@ class Circles:
     def see(self, reading: Reading) -> None:
         """A loop that is left is forgotten."""
         earlier, self._tracks, self.found, place = self._tracks, {}, None, 0
-        for level in reading.levels:
-            place = hash((place, level.file, level.function))
-            for loop in level.state.loops if level.state else ():
-                if drivers := loop.drivers:
-                    is_closed = drivers.turns is not None
-                    key = hash((place, loop.start, is_closed))
-                    track = self._tracks[key] = earlier.get(key) or _Track(drivers, reading.now)
-                    if track.goes_round(drivers, reading.now) and self.found is None:
-                        self.found = Circle(track.since, loop, is_closed)
+        for depth, level in enumerate(reading.levels):
+            place, state = hash((place, level.file, level.function)), level.state or FrameState()
+            for loop in state.loops:
+                if (drivers := loop.drivers) is None:
+                    continue
+                key = hash((place, loop.start, drivers.is_closed))
+                # With no count, a short loop that is run again and again has several values too.
+                if drivers.offset is not None:
+                    if (call := _call(reading.levels[:depth], state)) is None:
+                        continue
+                    key = hash((key, call, drivers.digest))
+                track = self._tracks[key] = earlier.get(key) or _Track(drivers, reading.now)
+                if track.goes_round(drivers, _stage(drivers, state), reading.now):
+                    self.found = self.found or Circle(track.since, loop, drivers.is_closed)
             place = hash((place, level.line))

@@ -17,14 +17,21 @@ class _Strand:
 
     def __init__(self, places: Seen | None = None) -> None:
         self._places: Detector = NewPlace(places)
+        self._since_receiving: Detector | None = None
         self._loops: Detector = LoopAdvance()
         self.circles = Circles()
 
     def see(self, reading: Reading) -> set[Activity]:
         self.circles.see(reading)
-        if found := self._loops.see(reading):
-            # Each line is a new place again in a loop's next turn.
-            self._places = NewPlace()
+        found = self._loops.see(reading)
+        # Each line is new again in a loop's next turn, but is worth no more than what began that
+        # turn: a monitor receives a new reading in every one.
+        if found == {Activity.RECEIVED}:
+            self._since_receiving = NewPlace()
+        elif found:
+            self._places, self._since_receiving = NewPlace(), None
+        if self._since_receiving and Activity.NEW_PLACE in self._since_receiving.see(reading):
+            found.add(Activity.RECEIVED)
         return found | self._places.see(reading) - ({Activity.FIRST_LOOK} if found else set())
 
 

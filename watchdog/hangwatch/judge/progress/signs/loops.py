@@ -43,7 +43,7 @@ class _Track:
     descents: list[_Descent] = field(default_factory=list)
     values: Seen = field(default_factory=Seen)
 
-    def follow(self, loop: Loop, reading: Reading) -> set[Activity]:
+    def follow(self, loop: Loop, reading: Reading, *, is_users: bool) -> set[Activity]:
         is_first, found = not self.values, set()
         if len(self.descents) != len(loop.countdowns):
             self.descents = [_Descent(c.left, c.left, reading.now) for c in loop.countdowns]
@@ -52,12 +52,14 @@ class _Track:
                 found.add(Activity.COUNTDOWN)
         # A loop that is nearly always waiting for its next item only passes on what others make.
         taken = Activity.RECEIVED if loop.is_taking else Activity.TAKEN
+        # What a library's loop holds meanwhile, such as a connection, is changed by others.
+        received = loop.received if is_users or not loop.is_taking else None
         for name, digest, sign in (
             ("awaited", loop.awaited, Activity.EXIT_TEST),
             ("taken", loop.taken, taken),
-            ("received", loop.received, Activity.RECEIVED),
+            ("received", received, Activity.RECEIVED),
         ):
-            if self.values.add((name, digest)) and not is_first:
+            if digest is not None and self.values.add((name, digest)) and not is_first:
                 found.add(sign)
         # Of the many tasks in an event loop, those that can never end are its monitors.
         if reading.is_one_of_many and loop.is_endless:
@@ -91,7 +93,7 @@ class LoopAdvance:
                     track = self._tracks.get(key := hash((place, loop.start)))
                     if track is None or track.outer_turns != turns:
                         track = self._tracks[key] = _Track(turns)
-                    found |= track.follow(loop, reading)
+                    found |= track.follow(loop, reading, is_users=level.user)
                     turns = hash((turns, track.turns))
                 callers = hash((callers, state.digest))
             place = hash((place, level.line))

@@ -22,7 +22,7 @@ def socket(waiting: Waiting) -> Link:
     known = [waiting.history.processes.get(pid) for pid in peers]
     # A manager only keeps the queue or the event, which somebody else has to fill or set.
     if peers and all(peer and waiting.view.is_idle(peer) for peer in known):
-        peers = anything(waiting).pids or peers
+        peers = anything(waiting).pids
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
         if not (peers or waiting.busy_children()) and (held := pipe(waiting)).cause == "pipe-held":
