@@ -684,6 +684,39 @@ def test_a_thread_in_a_native_call_of_which_nothing_is_known(job, call, is_unkno
     assert found == is_unknown
 
 
+@cases(
+    ("line", "call", "release"),
+    block=("with box.held: pass", "_thread.lock.__enter__", "box.held.release()"),
+    renamed=("take()", "_thread.lock.acquire", "box.held.release()"),
+    queue=("inbox.get()", "_queue.SimpleQueue.get", "inbox.put(None)"),
+    iterated=("for _ in iter(inbox.get, None): pass", "_queue.SimpleQueue.get", "inbox.put(None)"),
+)
+def test_a_thread_is_known_by_what_it_calls_however_that_is_spelled(job, line, call, release):
+    given = """
+        import threading
+        box.held, inbox = threading.Lock(), queue.SimpleQueue()
+        (take := box.held.acquire)()
+    """
+    job.start(f"turn.wait()\n{line}\nturn.wait()", given)
+    job.subject.run("job.release()")
+    wait_for(lambda: job.look().thread.frames[0].line == 3, "the call")
+    found = job.look().thread.calls
+    job.subject.run(f"job.run({release!r}); job.await_rest()")
+    assert call in found
+
+
+def test_a_librarys_own_task_has_only_its_loops_read(job):
+    given = """
+        async def main():
+            task = asyncio.create_task(asyncio.Queue().get())
+            await asyncio.sleep(0)
+            turn.wait()
+    """
+    tasks = job.start("asyncio.run(main())", given).thread.tasks
+    (get,) = (f for task in tasks for f in task.frames if f.function.endswith("get"))
+    assert len(get.state.loops) == 1 and get.state.digest == 0
+
+
 def test_none_of_the_jobs_values_is_in_the_stack(job):
     given = """
         inbox, box.status = queue.SimpleQueue(), "hunter2 in an attribute"

@@ -95,6 +95,9 @@ class Heap:
         """The innermost iterator under enumerate, zip, map and filter."""
         return iterators.wrapped(self._look, iterator)
 
+    def callee_of_iterator(self, iterator: int) -> Callee | None:
+        return self.callee(iterators.called(self._look, self.wrapped(iterator)))
+
     def generator_frames(self, address: int) -> list[PyFrame]:
         """Those of a generator or coroutine and of all that it delegates to, innermost first."""
         return frames.generator_frames(self._look, address)

@@ -92,6 +92,11 @@ def wrapped(look: Look, address: int) -> int:
     return address
 
 
+def called(look: Look, address: int) -> int:
+    """The function in `iter(function, sentinel)`."""
+    return look.word(address + BODY) if look.type_of(address).native == "callable_iterator" else 0
+
+
 def position(look: Look, address: int) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
     """The numbers that change as it advances, and the objects that do."""
     name, members = _read(look, address)

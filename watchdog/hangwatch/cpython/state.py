@@ -13,7 +13,7 @@ from hangwatch.cpython.model import FrameState
 from hangwatch.cpython.origins import Origin
 from hangwatch.cpython.scope import MAX_STATEMENTS, Resolver, scope_of
 from hangwatch.cpython.statements import Statement
-from hangwatch.libraries.effects import COUNTING_ITERATORS, effect_of_python
+from hangwatch.libraries.effects import COUNTING_ITERATORS, effect_of_native, effect_of_python
 from hangwatch.libraries.matching import is_installed
 from hangwatch.libraries.rules import Effect
 from hangwatch.sameness import without_times
@@ -21,6 +21,7 @@ from hangwatch.sameness import without_times
 MAX_LOOPING_FRAMES = 16
 MAX_OWN_FRAMES = 16
 _LIBRARY_LOOPS = 2
+_MAX_CALLS = 16
 _UNSTEADY = (Origin.COUNTER, Origin.CLOCK)
 
 
@@ -136,10 +137,15 @@ def _loops_alone(resolver: Resolver, frame: PyFrame) -> FrameState:
     return FrameState(loops=tuple(loops))
 
 
-def _states(resolver: Resolver, frames: Sequence[PyFrame]) -> tuple[FrameState | None, ...]:
+def _states(
+    resolver: Resolver, frames: Sequence[PyFrame], is_task: bool
+) -> tuple[FrameState | None, ...]:
     if not all(frame.code.instructions for frame in frames if not is_installed(frame.code.file)):
         raise Exhausted("its code is too long")
-    digested, allowance = _digested(resolver, frames), MAX_LOOPING_FRAMES
+    # A library's own tasks are many, and their objects large. Their loops say enough.
+    is_a_librarys = is_task and all(is_installed(frame.code.file) for frame in frames)
+    digested = set() if is_a_librarys else _digested(resolver, frames)
+    allowance = MAX_LOOPING_FRAMES
     states: list[FrameState | None] = []
     for at, frame in enumerate(frames):
         if at in digested:
@@ -152,20 +158,30 @@ def _states(resolver: Resolver, frames: Sequence[PyFrame]) -> tuple[FrameState |
     return tuple(states)
 
 
-def read_states(resolver: Resolver, frames: Sequence[PyFrame]) -> Sequence[FrameState | None]:
+def read_states(
+    resolver: Resolver, frames: Sequence[PyFrame], *, is_task: bool = False
+) -> Sequence[FrameState | None]:
     """In the order of `frames`, which are innermost first. Raises `Exhausted`."""
-    return resolver.heap.recall(frames, _states, resolver, frames)
+    return resolver.heap.recall(frames, _states, resolver, frames, is_task)
 
 
-def is_in_unknown_code(resolver: Resolver, frame: PyFrame) -> bool:
-    """Whether the innermost frame is in a call of native code of which nothing is known."""
-    flow = resolver.flow(frame.code)
+def native_calls(resolver: Resolver, frame: PyFrame) -> tuple[str, ...]:
+    """The native functions with a known effect that the innermost frame may be in."""
+    flow, heap = resolver.flow(frame.code), resolver.heap
     if (statement := flow.statement_at(frame.offset)) is None:
+        return ()
+    found = [resolver.find(path, scope_of(frame)).callee for path in statement.paths]
+    if statement.end is Op.FOR_ITER:
+        found.append(heap.callee_of_iterator(heap.iterators(frame).get(frame.offset, 0)))
+    names = (callee.name for callee in found if callee and not callee.code)
+    return tuple(dict.fromkeys(filter(effect_of_native, names)))[:_MAX_CALLS]
+
+
+def is_in_unknown_code(resolver: Resolver, frame: PyFrame, calls: Sequence[str]) -> bool:
+    """Whether the innermost frame is in a call of native code of which nothing is known."""
+    if (statement := resolver.flow(frame.code).statement_at(frame.offset)) is None:
         return True
-    found = (resolver.find(path, scope_of(frame)).callee for path in statement.paths)
-    callees = [callee for callee in found if callee]
-    effects = set[Effect]().union(*(resolver.effects_of_call(c) for c in callees if not c.code))
-    if effects & {Effect.YIELDS, Effect.TAKES, Effect.ASKS}:
+    if {*map(effect_of_native, calls)} & {Effect.YIELDS, Effect.TAKES, Effect.ASKS}:
         return False
     return Op.CALL in statement.ops and Effect.HIDDEN in resolver.effects(
         statement, scope_of(frame)

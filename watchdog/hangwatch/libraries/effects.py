@@ -16,6 +16,11 @@ POPPING_CALLS = frozenset({
     "list.pop", "set.pop", "dict.popitem", "collections.deque.pop", "collections.deque.popleft",
     "_heapq.heappop",
 })  # fmt: skip
+QUEUE_CALLS = frozenset({"_queue.SimpleQueue.get"})
+LOCK_CALLS = frozenset(
+    f"_thread.{kind}.{method}" for kind in ("lock", "RLock") for method in ("acquire", "__enter__")
+)
+SLEEP_CALLS = frozenset({"time.sleep"})
 # /proc does not show a pending alarm.
 ALARM_SETTERS = frozenset({"alarm", "setitimer", "dump_traceback_later"})
 _PLAIN_TYPES = (str, bytes, int, float, list, dict, set, re.Match)

@@ -129,8 +129,8 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     `timeout` is the value of the innermost `timedelta` named timeout, and `joins` the thread that
     this one is joining. It `has_state` if its loops were read. It `is_moving` if it went from one
     instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
-    native code of which nothing is known. `tasks` are some of the `task_count` in its event loop's
-    process.
+    native code of which nothing is known. `calls` are the known native functions that it may be in.
+    `tasks` are some of the `task_count` in its event loop's process.
     """
 
     tid: int | None
@@ -143,6 +143,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     is_moving: bool = False
     offset: int = 0
     in_unknown_code: bool = False
+    calls: tuple[str, ...] = ()
     tasks: tuple[Task, ...] = ()
     task_count: int = 0
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 from hangwatch.cpython import objects
 from hangwatch.cpython.code import Code, Op
 from hangwatch.cpython.errors import Exhausted
-from hangwatch.cpython.heap import Heap, PyFrame, PyThread
+from hangwatch.cpython.heap import Heap, PyFrame, PyTask, PyThread
 from hangwatch.cpython.interpreter import find_interpreter
 from hangwatch.cpython.model import FrameState, Loop
 from hangwatch.cpython.scope import Resolver
-from hangwatch.cpython.state import is_in_unknown_code, read_states
+from hangwatch.cpython.state import is_in_unknown_code, native_calls, read_states
 from hangwatch.libraries.effects import ALARM_SETTERS
-from hangwatch.libraries.matching import is_installed
+from hangwatch.libraries.matching import is_installed, roles_of_call
+from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.observe.frames import (
@@ -38,6 +40,7 @@ _READS_FOR_A_STATE = 8_000
 _READS_FOR_FACTS = 4_000
 _MAX_OPAQUE = 4096
 _REREADS, _MAX_REREADS, _MAX_REREAD_THREADS = 3, 8, 8
+_REREADING_SECONDS = 0.1
 
 
 @functools.lru_cache(maxsize=4096)
@@ -66,6 +69,13 @@ def _values(thread: ThreadStack) -> list[object]:
     return [(state.steady, [_held_by(loop) for loop in state.loops]) for state in states]
 
 
+def _is_a_sidecars(task: PyTask) -> bool:
+    codes = [frame.code for frame in task.frames]
+    roles = (roles_of_call(code.file, code.name) for code in codes)
+    is_installed_code = all(is_installed(code.file) for code in codes)
+    return is_installed_code and any(CodeRole.BACKGROUND in each for each in roles)
+
+
 def _has_run(process: ProcessSample, tid: int | None) -> bool:
     """Since it was sampled."""
     sample = next((thread for thread in process.threads if thread.tid == tid), None)
@@ -87,10 +97,12 @@ class StateReader:
             look = _Look(process, Resolver(heap, self._opaque), memory, self._sources)
             return look.stack(only), heap.is_torn
 
-    def _settled(self, process: ProcessSample, thread: ThreadStack) -> ThreadStack:
+    def _settled(self, process: ProcessSample, thread: ThreadStack, until: float) -> ThreadStack:
         """A value that is freed while it is read looks new, but seldom twice in the same way."""
         whole = 0
         for _ in range(_MAX_REREADS):
+            if time.thread_time() > until:
+                break
             stack, is_torn = self._look(process, only=[thread.tid or 0])
             if not is_torn:
                 again, whole = next(iter(stack.threads), thread), whole + 1
@@ -108,7 +120,8 @@ class StateReader:
             if procfs.cpu_ns(process.pid) == before:
                 return stack
             moved = [t for t in stack.threads if _values(t) and _has_run(process, t.tid)]
-            settled = {t.tid: self._settled(process, t) for t in moved[:_MAX_REREAD_THREADS]}
+            until = time.thread_time() + _REREADING_SECONDS
+            settled = {t.tid: self._settled(process, t, until) for t in moved[:_MAX_REREAD_THREADS]}
             return replace(stack, threads=tuple(settled.get(t.tid, t) for t in stack.threads))
         finally:
             self._sources.forget_files()
@@ -158,10 +171,12 @@ class _Look:
             :MAX_NUMBERS
         ]
 
-    def _states(self, frames: Sequence[PyFrame]) -> Sequence[FrameState | None] | None:
+    def _states(
+        self, frames: Sequence[PyFrame], *, is_task: bool = False
+    ) -> Sequence[FrameState | None] | None:
         self._heap.allow(_READS_FOR_A_STATE)
         try:
-            return read_states(self._resolver, frames) if frames else None
+            return read_states(self._resolver, frames, is_task=is_task) if frames else None
         except Exhausted:
             return None
 
@@ -180,13 +195,17 @@ class _Look:
         self._heap.allow(_READS_FOR_FACTS)
         with contextlib.suppress(Exhausted):
             found = self._with_facts(found, thread)
+            if thread.frames:
+                found = replace(found, calls=native_calls(self._resolver, thread.frames[0]))
             if states is not None:
                 found = replace(
                     found,
                     has_state=True,
                     offset=thread.frames[0].offset,
                     is_moving=self._is_moving(thread),
-                    in_unknown_code=is_in_unknown_code(self._resolver, thread.frames[0]),
+                    in_unknown_code=is_in_unknown_code(
+                        self._resolver, thread.frames[0], found.calls
+                    ),
                 )
             for at, frame in enumerate(thread.frames if with_state else ()):
                 if numbers := self._numbers(frame):
@@ -242,12 +261,13 @@ class _Look:
         except Exhausted:
             return threads
         shapes = [tuple((f.code, f.offset) for f in task.frames) for task in tasks]
-        by_thread: dict[int | None, list[Task]] = {}
+        by_thread: dict[int | None, list[Task]] = {thread.tid: [] for thread in threads}
         for task in (tasks[at] for at in rarest(shapes, MAX_TASK_STATES)):
-            frames = self._frames(task.frames, self._states(task.frames))
-            tid = runners.get(task.loop, self._process.pid)
-            by_thread.setdefault(tid, []).append(Task(id=task.address, frames=tuple(frames)))
+            if (tid := runners.get(task.loop, self._process.pid)) in by_thread:
+                states = None if _is_a_sidecars(task) else self._states(task.frames, is_task=True)
+                frames = self._frames(task.frames, states)
+                by_thread[tid].append(Task(id=task.address, frames=tuple(frames)))
         return [
-            replace(t, tasks=tuple(by_thread[t.tid]), task_count=count) if t.tid in by_thread else t
+            replace(t, tasks=tuple(by_thread[t.tid]), task_count=count) if by_thread[t.tid] else t
             for t in threads
         ]

@@ -11,14 +11,13 @@ from hangwatch.judge.waits.communication import communication_wait
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.polling import polled_wait
 from hangwatch.judge.waits.timeouts import own_deadline
+from hangwatch.libraries.effects import LOCK_CALLS, QUEUE_CALLS, SLEEP_CALLS
 from hangwatch.libraries.matching import WaitMatch, match_polled
 from hangwatch.libraries.rules import COMMUNICATION, Kind, Trait
 from hangwatch.linux.model import Blocked
 
 _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
-_LOCK_SOURCE = re.compile(r"^with [\w.\[\], ]+:|\.acquire\(")
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
-_QUEUE_SOURCE = re.compile(r"\.get\(")
 # These describe what a whole process is doing, whichever call it is caught in.
 _WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
 _SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP, Kind.LAUNCHER)
@@ -61,7 +60,7 @@ def _from_system_call(
             return replace(base, kind=Kind.SHARED_LOCK, form=Form.SHARED_LOCK)
         case "futex" if blocked.futex == "mutex":
             return replace(base, kind=Kind.LOCK, form=Form.MUTEX)
-        case "futex" if _QUEUE_SOURCE.search(_source(thread)):
+        case "futex" if _calls(thread, QUEUE_CALLS):
             return replace(base, kind=Kind.QUEUE, form=Form.QUEUE)
         case "futex" if _is_python_lock(thread):
             return replace(base, kind=Kind.LOCK, form=Form.LOCK)
@@ -80,14 +79,14 @@ def _from_system_call(
     return base
 
 
-def _source(thread: ThreadHistory) -> str:
-    return (thread.frames[0].source if thread.frames else None) or ""
+def _calls(thread: ThreadHistory, functions: frozenset[str]) -> bool:
+    return thread.stack is not None and not functions.isdisjoint(thread.stack.seen.calls)
 
 
 def _is_python_lock(thread: ThreadHistory) -> bool:
     """Whether a futex is a Python lock. An extension's may be a wait for a server."""
     if thread.native is None:
-        return bool(_LOCK_SOURCE.search(_source(thread)))
+        return _calls(thread, LOCK_CALLS)
     top = itertools.takewhile(lambda frame: frame.native, thread.native.frames)
     return all(_RUNTIME.search(frame.file) and "cond" not in frame.function for frame in top)
 
@@ -173,8 +172,8 @@ def could_be_native_wait(process: ProcessHistory, thread: ThreadHistory) -> bool
     if thread.python_match:
         return "gpu" in libraries and thread.python_match.rule.kind in COMMUNICATION
     if blocked and blocked.call == "futex":
-        return bool(libraries) or not _LOCK_SOURCE.search(_source(thread))
+        return bool(libraries) or not _calls(thread, LOCK_CALLS | QUEUE_CALLS)
     if blocked and blocked.call == "sleep":
         # Python's own sleep ends at a fixed time; FileStore and a retried connection nap.
-        return bool(libraries) and not blocked.absolute and "sleep(" not in _source(thread)
+        return bool(libraries) and not blocked.absolute and not _calls(thread, SLEEP_CALLS)
     return bool(libraries) and (blocked is None or blocked.call not in ("wait", "pause", "write"))
