@@ -384,6 +384,13 @@ def test_a_loop_that_waits_for_its_next_item_is_taking(job):
     helper=("say()", {Effect.PRINTS}),
     unknown=("zlib.crc32(b'')", {Effect.HIDDEN}),
     unknown_in_helper=("check()", {Effect.HIDDEN}),
+    helper_given_a_list=("put_back(items)", set()),
+    helper_given_a_queue=("n = is_idle(jobs)", {Effect.ASKS}),
+    helper_given_a_client=("n = fetch(client, options)", {Effect.HIDDEN}),
+    helper_given_something_unnamed=("n = fetch(clients[n * 0], 1)", {Effect.HIDDEN}),
+    helper_with_a_match=("n = lex(box.status)", set()),
+    helper_with_an_unknown_local=("n = pick(n * 0)", {Effect.HIDDEN}),
+    pattern_and_match=("found = word.match(box.status); n = found.end()", set()),
     unknown_named_sleep=("sleep(b'')", {Effect.HIDDEN}),
     unknown_in_a_list=("n = len(steps[n * 0](b''))", {Effect.HIDDEN}),
     unknown_as_argument=("n = max([b''], key=zlib.crc32)", {Effect.HIDDEN}),
@@ -402,6 +409,22 @@ def test_effects(job, line, effects):
         lock, future = threading.Lock(), concurrent.futures.Future()
         def say(): print("waiting", file=sink)
         def check(): return zlib.crc32(b"")
+        import re
+        class Client:
+            def get(self, options): return zlib.crc32(b"")
+        items, jobs, client, options = [1], queue.SimpleQueue(), Client(), {}
+        clients, word = [client], re.compile("[a-z]+")
+        def put_back(lines): lines.append(lines.pop())
+        def is_idle(source): return source.empty()
+        def fetch(session, options): return session.get(options)
+        def lex(text):
+            found = word.match(text)
+            token = {}
+            token.update(found.groupdict())
+            return found.end()
+        def pick(at):
+            chosen = clients[at]
+            return chosen.get(at)
     """
     job.start(f"n = 0\nwhile True:\n {line}\n turn.wait()", given)
     assert set(job.loop.effects) == {Effect.YIELDS, *effects}

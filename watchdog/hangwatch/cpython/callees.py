@@ -12,7 +12,7 @@ _MAX_WRAPPERS, _MAX_NAME = 8, 256
 
 
 class Callee(NamedTuple):
-    """`code` is None for a native function."""
+    """`code` is None for a native function. `given` are the values that the call names."""
 
     name: str
     code: Code | None
@@ -20,6 +20,7 @@ class Callee(NamedTuple):
     builtins: int
     receiver: int
     closure: dict[str, int]
+    given: tuple[int, ...] = ()
 
 
 def _native(name: str, receiver: int) -> Callee:

@@ -36,6 +36,7 @@ PACKED = {
     "datetime.datetime": ((25, 10),),
     "datetime.timedelta": ((24, 12),),
     "decimal.Decimal": ((24, 1), (32, 16), (72, 8)),
+    "re.Match": ((48, 48),),  # Where it searched, and the span that it found.
 }
 _OTHER_ITERATORS = (
     "range_iterator longrange_iterator list_reverseiterator reversed enumerate zip map filter "
@@ -43,7 +44,7 @@ _OTHER_ITERATORS = (
 )
 _NAMES: dict[Kind, str] = {
     "plain": "object types.SimpleNamespace",
-    "constant": "NoneType ellipsis NotImplementedType range _thread.lock _thread.RLock",
+    "constant": "NoneType ellipsis NotImplementedType range re.Pattern _thread.lock _thread.RLock",
     "int": "int",
     "bool": "bool",
     "float": "float numpy.float64",

@@ -14,21 +14,28 @@ from hangwatch.libraries.effects import (
     effect_of_method,
     effect_of_native,
     effect_of_python,
+    makes_plain_value,
 )
 from hangwatch.libraries.rules import Effect
 
 MAX_CPU_SECONDS = 1.0
 MAX_CALL_DEPTH = 3
 MAX_STATEMENTS = 120
+_MAX_GIVEN = 8
 _VALUE_DEPTH = 3
 _RECEIVER_DEPTH = 2
 
 
 class Scope(NamedTuple):
+    """A function that is not running has no locals yet. Then its `code` is set, and each of its
+    arguments may be any of the values `given`."""
+
     locals: Mapping[str, int]
     globals: int
     builtins: int
     namespace: int = 0
+    code: Code | None = None
+    given: tuple[int, ...] = ()
 
 
 def scope_of(frame: PyFrame) -> Scope:
@@ -46,6 +53,11 @@ class Found(NamedTuple):
     missing: str | int | None = None
     callee: Callee | None = None
     is_property: bool = False
+
+
+def _values(found: Iterable[Found]) -> tuple[int, ...]:
+    values = (each.value for each in found if each.value and not each.callee)
+    return tuple(dict.fromkeys(values))[:_MAX_GIVEN]
 
 
 class Resolver:
@@ -85,16 +97,44 @@ class Resolver:
             value, owner = inner, value
         return Found(value, owner, None, heap.callee(value))
 
+    def _candidates(self, path: Path, scope: Scope) -> list[Found]:
+        """Where it leads, or could lead if it starts at an argument that has no value yet."""
+        is_argument = scope.code and path.scope is Op.LOCAL and path.name in scope.code.arguments
+        if is_argument and path.name not in scope.locals:
+            tried = (self.find(path, scope._replace(locals={path.name: v})) for v in scope.given)
+            if found := [each for each in tried if each.missing is None]:
+                return found
+        return [self.find(path, scope)]
+
+    def _will_be_plain(self, path: Path, scope: Scope) -> bool:
+        """Whether it is a method of a local that is only ever given a literal, text or a match."""
+        if not scope.code or path.name in scope.code.arguments or len(path.steps) != 1:
+            return False
+        local, statements = path._replace(steps=()), self.flow(scope.code).statements
+        made = [each for each in statements if each.target == local]
+        return bool(made) and all(self._makes_plain_value(each, scope) for each in made)
+
+    def _makes_plain_value(self, statement: Statement, scope: Scope) -> bool:
+        if statement.methods or Op.SUBSCRIPT in statement.ops:
+            return False
+        if not statement.paths:
+            return Op.BUILD in statement.ops and not statement.calls
+        callee = self.find(statement.paths[0], scope).callee
+        if callee is None:
+            return False
+        name = f"{callee.code.file}:{callee.name}" if callee.code else callee.name
+        return makes_plain_value(name)
+
     def callees(self, statement: Statement, scope: Scope) -> Iterator[Callee]:
-        for path in statement.paths:
-            found = self.find(path, scope)
-            if found.callee and (Op.CALL in statement.ops or found.is_property):
-                yield found.callee
+        found = [self.find(path, scope) for path in statement.paths]
+        for each in found:
+            if each.callee and (Op.CALL in statement.ops or each.is_property):
+                yield each.callee._replace(given=_values(found))
 
     def scope_of(self, callee: Callee) -> Scope:
         first = callee.code.arguments[:1] if callee.code and callee.receiver else ()
         known = {**callee.closure, **dict.fromkeys(first, callee.receiver)}
-        return Scope(known, callee.globals, callee.builtins)
+        return Scope(known, callee.globals, callee.builtins, code=callee.code, given=callee.given)
 
     def effects_of_call(
         self, callee: Callee, touched: list[int] | None = None, depth: int = 0
@@ -142,19 +182,23 @@ class Resolver:
         operands: list[Found] = []
         # A comprehension is a call too, and has a frame of its own while it runs.
         named = len(statement.methods) + (Op.FUNCTION in statement.ops)
-        for path in statement.paths:
-            found = self.find(path, scope)
-            if found.callee and (calls or found.is_property):
-                effects |= self.effects_of_call(found.callee, touched, depth)
-                named += not found.is_property
+        candidates = [(path, self._candidates(path, scope)) for path in statement.paths]
+        given = _values(each for _, several in candidates for each in several)
+        for path, several in candidates:
+            if called := [f for f in several if f.callee and (calls or f.is_property)]:
+                for callee in filter(None, (each.callee for each in called)):
+                    effects |= self.effects_of_call(callee._replace(given=given), touched, depth)
+                named += not called[0].is_property
                 continue
+            found = several[0]
             if found.value and self.heap.native_type(found.value) in SHARED_MEMORY:
                 is_written = statement.target is not None and statement.target.name == path.name
                 effects.add(Effect.HIDDEN if is_written else Effect.ASKS)
                 named += found.missing is not None
                 continue
             if calls and path.steps and isinstance(found.missing, str):
-                effects.add(effect_of_method(found.missing))
+                is_plain = self._will_be_plain(path, scope)
+                effects.add(effect_of_method(found.missing, is_plain=is_plain))
                 named += 1
             elif calls and found.value and self.heap.class_attribute(found.value, "__call__"):
                 effects.add(Effect.HIDDEN)

@@ -24,9 +24,12 @@ SLEEP_CALLS = frozenset({"time.sleep"})
 # /proc does not show a pending alarm.
 ALARM_SETTERS = frozenset({"alarm", "setitimer", "dump_traceback_later"})
 _PLAIN_TYPES = (str, bytes, int, float, list, dict, set, re.Match)
-_PLAIN_METHODS = {"digest", "hexdigest"}.union(*map(dir, _PLAIN_TYPES)) - {
-    "get", "pop", "update", "start", "end", "expand",
-}  # fmt: skip
+_PLAIN_METHODS = {"digest", "hexdigest"}.union(*map(dir, _PLAIN_TYPES))
+# Sessions, queues and threads have these too.
+_COMMON_METHODS = {"get", "pop", "update", "start", "end", "expand"}
+_MAKES_PLAIN = re.compile(
+    r"re\.Pattern\.\w+|str\.\w+|type:(?:list|dict|set)|.*/re(?:/__init__)?\.py:\w+"
+)
 _REMEMBERED = 4096
 
 
@@ -54,9 +57,16 @@ def effect_of_python(file: str, function: str) -> Effect | None:
     return _effect(f"{file[-200:]}:{function[:200]}", is_native=False) if is_installed else None
 
 
-def effect_of_method(name: str) -> Effect:
-    """For a method of an object that could not be found."""
-    return Effect.PURE if name in _PLAIN_METHODS else Effect.HIDDEN
+def effect_of_method(name: str, *, is_plain: bool = False) -> Effect:
+    """For a method of an object that could not be found, and that may be known to be plain."""
+    is_pure = name in _PLAIN_METHODS and (is_plain or name not in _COMMON_METHODS)
+    return Effect.PURE if is_pure else Effect.HIDDEN
+
+
+def makes_plain_value(name: str) -> bool:
+    """Whether a call gives a built-in container, text or a match. `name` is a built-in's, or
+    `PATH:FUNCTION`."""
+    return bool(_MAKES_PLAIN.fullmatch(name[-200:]))
 
 
 @functools.lru_cache(_REMEMBERED)
