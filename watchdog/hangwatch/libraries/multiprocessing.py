@@ -25,7 +25,7 @@ LIBRARY = Library(
         WaitRule("feeder", Kind.JOIN, "a multiprocessing queue's flush", r"_finalize_join", r"multiprocess(?:ing)?/queues", awaits=CodeRole.QUEUE_FEEDER),
         WaitRule("exit-children", Kind.EXIT, "interpreter exit", r"_exit_function", r"multiprocess(?:ing)?/util", traits=Trait.AWAITS_CHILDREN),
         WaitRule("process-join", Kind.CHILD, "Process.join", r"join", r"multiprocess(?:ing)?/process"),
-        WaitRule("process-queue", Kind.PIPE, "a multiprocessing queue", r"get", r"multiprocess(?:ing)?/queues", calling=r"recv_bytes|poll", traits=Trait.MISSES_A_DEAD_WRITER),
+        WaitRule("process-queue", Kind.PIPE, "a multiprocessing queue", r"get|put", r"multiprocess(?:ing)?/queues", calling=r"(?:recv|send)_bytes|poll", traits=Trait.MISSES_A_DEAD_WRITER),
         WaitRule("process-event", Kind.SHARED_LOCK, "a multiprocessing event or queue", r"wait|put|get", r"multiprocess(?:ing)?/(?:synchronize|queues)"),
     ),
     code=(
@@ -35,6 +35,7 @@ LIBRARY = Library(
         CodeRule(CodeRole.QUEUE_FEEDER, r"/queues\.py:"),
         CodeRule(CodeRole.MULTIPROCESSING_CHILD, r"/(?:multiprocessing|loky/backend)/process\.py:_bootstrap$"),
         CodeRule(CodeRole.SPAWNED_CHILD, r"/multiprocessing/spawn\.py:spawn_main$"),
+        CodeRule(CodeRole.EXITS, r"/multiprocess(?:ing)?/util\.py:_exit_function$"),
         CodeRule(CodeRole.BACKGROUND, r"/pool\.py:_handle_(?:workers|results)"),
     ),
     programs=(

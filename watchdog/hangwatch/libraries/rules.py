@@ -89,6 +89,7 @@ class CodeRole(enum.Enum):
     REQUEST_HANDLER = enum.auto()  # A server's thread.
     POOL_WORKER = enum.auto()  # A process that runs a pool's tasks.
     MULTIPROCESSING_CHILD = enum.auto()
+    EXITS = enum.auto()  # A library's exit handler.
     SPAWNED_CHILD = enum.auto()  # A multiprocessing child that began as a new interpreter.
     NUMBERS_ITS_CHILDREN = enum.auto()  # A child whose index is this call's integer argument.
     CALLS_BACK = enum.auto()  # An event loop runs a task or a callback inside this call.

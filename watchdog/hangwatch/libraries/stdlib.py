@@ -10,6 +10,7 @@ LIBRARY = Library(
         WaitRule("subprocess-wait", Kind.CHILD, "Popen.wait", r"_wait", r"subprocess"),
         WaitRule("future", Kind.FUTURE, "a future", r"result|exception|wait|as_completed", r"concurrent/futures/_base"),
         WaitRule("executor-shutdown", Kind.FUTURE, "an executor's shutdown", r"shutdown", r"concurrent/futures/(?:thread|process)"),
+        WaitRule("condition-lock", Kind.LOCK, "the lock of a queue, an event or a condition", r"__enter__", r"threading"),
         WaitRule("queue-join", Kind.JOIN, "Queue.join", r"join", r"queue"),
         WaitRule("queue", Kind.QUEUE, "Queue.{0}", r"get|put", r"queue"),
         WaitRule("thread-join", Kind.JOIN, "Thread.join", r"join", r"threading"),

@@ -105,6 +105,7 @@ def _with_match(match: WaitMatch, plain: Wait) -> Wait:
         return replace(named, kind=Kind.INPUT)
     # The system call says more where the rule's function has only led to it.
     is_more_exact = plain.kind in (Kind.FILE_LOCK, Kind.INPUT) and rule.kind not in _WHOLE_ROLES
+    is_more_exact |= (plain.kind, rule.kind) == (Kind.CHILD, Kind.POOL)  # It ends its workers.
     return plain if is_more_exact else named
 
 

@@ -4,6 +4,7 @@ import math
 
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.libraries.matching import roles_of_call
 from hangwatch.libraries.rules import CodeRole, Kind, Trait
 
 _IN_PROCESS = (Kind.LOCK, Kind.JOIN, Kind.FUTURE, Kind.QUEUE, Kind.EVENT, Kind.EXIT, Kind.IDLE)
@@ -94,5 +95,10 @@ def no_thread_is_left(view: JobView, process: ProcessHistory) -> bool:
 def is_exiting(view: JobView, process: ProcessHistory) -> bool:
     """Whether it is in interpreter exit, or in an exit handler, which has no module below it."""
     frames = process.main.frames if process.main else ()
-    is_handler = bool(frames) and not process.sample.forked and frames[-1].user
-    return view.kind(process) is Kind.EXIT or (is_handler and frames[-1].function != "<module>")
+    if view.kind(process) is Kind.EXIT:
+        return True
+    if not frames or process.sample.forked:
+        return False
+    first = frames[-1]
+    is_known = CodeRole.EXITS in roles_of_call(first.file, first.function)
+    return is_known or (first.user and first.function != "<module>")

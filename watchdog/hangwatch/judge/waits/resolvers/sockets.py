@@ -33,4 +33,6 @@ def socket(waiting: Waiting) -> Link:
         return Link(lost, "lost-worker")
     address = next((resource.address for resource in found if resource.remote), None)
     beyond = spare(Reason.REMOTE_ADDRESS, address) if address else None
-    return Link(peers, beyond=beyond, anyone=not peers and waiting.wait.kind is not Kind.SOCKET)
+    is_prompting = not (peers or beyond) and waiting.history.stdin in waiting.wait.reads
+    anyone = not peers and waiting.wait.kind is not Kind.SOCKET
+    return Link(peers, "input-wait" if is_prompting else None, beyond, anyone=anyone)
