@@ -391,6 +391,8 @@ def test_a_loop_that_waits_for_its_next_item_is_taking(job):
     helper_with_a_match=("n = lex(box.status)", set()),
     helper_with_an_unknown_local=("n = pick(n * 0)", {Effect.HIDDEN}),
     pattern_and_match=("found = word.match(box.status); n = found.end()", set()),
+    never_awaited=("upload()", set()),
+    run_in_an_event_loop=("asyncio.run(upload())", {Effect.HIDDEN}),
     unknown_named_sleep=("sleep(b'')", {Effect.HIDDEN}),
     unknown_in_a_list=("n = len(steps[n * 0](b''))", {Effect.HIDDEN}),
     unknown_as_argument=("n = max([b''], key=zlib.crc32)", {Effect.HIDDEN}),
@@ -409,6 +411,7 @@ def test_effects(job, line, effects):
         lock, future = threading.Lock(), concurrent.futures.Future()
         def say(): print("waiting", file=sink)
         def check(): return zlib.crc32(b"")
+        async def upload(): check()
         import re
         class Client:
             def get(self, options): return zlib.crc32(b"")

@@ -10,7 +10,7 @@ from hangwatch.cpython.layout import Layout
 
 __all__ = ["Code", "Contents", "Instruction", "Op"]
 
-_OPTIMIZED, _VARARGS, _VARKEYWORDS = 1, 4, 8
+_OPTIMIZED, _VARARGS, _VARKEYWORDS, _COROUTINE = 1, 4, 8, 0x80
 _CELL, _FREE = 0x40, 0x80
 _MAX_POSITIONS = 4096
 # More than the longest instruction with its caches.
@@ -58,6 +58,7 @@ class Code:
         starred = (contents.flags & (_VARARGS | _VARKEYWORDS)).bit_count()
         self.arguments = contents.variables[: contents.parameters + starred]
         self.is_function = bool(contents.flags & _OPTIMIZED)
+        self.is_coroutine = bool(contents.flags & _COROUTINE)
         kinds = list(enumerate(contents.kinds[: len(contents.variables)]))
         self.cells = tuple(slot for slot, kind in kinds if kind & (_CELL | _FREE))
         self.free = tuple(contents.variables[slot] for slot, kind in kinds if kind & _FREE)

@@ -60,6 +60,13 @@ def _values(found: Iterable[Found]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(values))[:_MAX_GIVEN]
 
 
+def _drops_a_coroutine(statement: Statement, callee: Callee | None) -> bool:
+    """One that is never awaited does not run."""
+    is_dropped = statement.end is Op.POP and statement.calls == 1 and Op.YIELD not in statement.ops
+    is_coroutine = callee is not None and callee.code is not None and callee.code.is_coroutine
+    return is_dropped and is_coroutine and not statement.methods
+
+
 class Resolver:
     """For one look at one process. `opaque` remembers, across looks, the functions that call
     something of which nothing is known."""
@@ -183,6 +190,8 @@ class Resolver:
         # A comprehension is a call too, and has a frame of its own while it runs.
         named = len(statement.methods) + (Op.FUNCTION in statement.ops)
         candidates = [(path, self._candidates(path, scope)) for path in statement.paths]
+        if candidates and _drops_a_coroutine(statement, candidates[0][1][0].callee):
+            return {Effect.PURE}
         given = _values(each for _, several in candidates for each in several)
         for path, several in candidates:
             if called := [f for f in several if f.callee and (calls or f.is_property)]:

@@ -163,12 +163,16 @@ class Stack(Observation, frozen=True, kw_only=True):
 
 
 class Probe(Observation, frozen=True, kw_only=True):
-    """Something that a polling thread tried: a path, a lock, an address or a child's exit."""
+    """Something that a polling thread tried: a path, a lock, an address or a child's exit.
+
+    A path `is_taken` if the thread tried to create it, and found it there.
+    """
 
     kind: ProbeKind
     target: str
     succeeded: bool
     count: int = 1
+    is_taken: bool = False
 
 
 class Line(Observation, frozen=True, kw_only=True):

@@ -72,13 +72,16 @@ def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) 
     opened = {target for target, _ in facts["path"]}
     # A temporary file that cannot be made has a new name at each try.
     unmade = {path for path, result in facts["created"] if result < 0 and result != -errno.EEXIST}
+    taken = {path for path, result in facts["created"] if result == -errno.EEXIST}
     visited = sorted(path for path in opened - unmade if not path.startswith(_SYSTEM_FOLDERS))
     return Trace(
         pid=pid,
         tid=tid,
         calls=sum(map(len, facts.values())),
         probes=tuple(
-            Probe(kind=kind, target=target, succeeded=succeeded, count=count)
+            Probe(
+                kind=kind, target=target, succeeded=succeeded, count=count, is_taken=target in taken
+            )
             for (kind, target, succeeded), count in tries.most_common(MAX_PROBES)
         ),
         socket_bytes=moved,

@@ -22,6 +22,11 @@ def _lock_file(process: ProcessHistory, probes: list[Probe], loop: Wait) -> str 
     found = filter(None, (process.resources.get(probe.target) for probe in probes))
     existing = [file.name for file in found if file.age is not None and file.name not in taken]
     named = [path for path in existing if _LOCK_NAME.search(path.rpartition("/")[2])]
+    # Whatever its name, it is a lock if making it is all that fails. `makedirs` goes on to look.
+    seen = {probe.target for probe in probes if probe.succeeded}
+    failed = [probe for probe in probes if probe.target not in seen]
+    if failed and all(probe.is_taken for probe in failed):
+        named += [probe.target for probe in failed if probe.target in existing]
     return next(iter(named or (existing if Trait.POLLS_A_LOCK_FILE in loop.traits else ())), None)
 
 
@@ -35,12 +40,12 @@ def polled_wait(process: ProcessHistory, thread: ThreadHistory, loop: Wait) -> W
         return replace(
             loop, kind=Kind.LOCK_FILE, form=Form.POLLS_LOCK_FILE, subject=path, path=path
         )
-    probe = min(probes, key=lambda probe: (probe.kind == "child", probe.kind != "address"))
+    probe = min(probes, key=lambda p: (p.kind == "child", p.kind != "address", p.is_taken))
     if probe.kind == "child":
         child = int(probe.target) if len(probes) == 1 and int(probe.target) > 0 else None
         return replace(loop, kind=Kind.CHILD, form=Form.POLLS_CHILD, child=child)
     failure = Form.POLLS_UNANSWERED if probe.kind == "address" else Form.POLLS_ABSENT
-    form = Form.POLLS_PRESENT if probe.succeeded else failure
+    form = Form.POLLS_PRESENT if probe.succeeded or probe.is_taken else failure
     loop = replace(loop, kind=Kind.POLL, form=form, subject=probe.target)
     if probe.kind == "address":
         return replace(loop, reads=(probe.target,))
