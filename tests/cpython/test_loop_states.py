@@ -161,6 +161,23 @@ def test_slow_work_that_no_number_counts_shows_a_change(job, body, sign):
     assert sign in job.start(body, HELPERS).changes()
 
 
+@cases(
+    ("line", "left"),
+    itself=("if len(rows) == 9: done.set()", [{8}, {7}]),
+    by_a_callback=("check()", [{8}, {7}]),
+    no_event=("if len(rows) == 9: done.clear()", [set(), set()]),
+)
+def test_a_loop_counts_down_to_the_event_that_it_sets(job, line, left):
+    given = """
+        import threading
+        rows, done = [], threading.Event()
+        def check():
+            if len(rows) >= 9: done.set()
+    """
+    job.start(f"while True:\n rows.append(0)\n {line}\n turn.wait()", given)
+    assert [job.left, job.step().left] == left
+
+
 def test_a_loop_counts_down_to_what_its_callee_raises(job):
     given = """
         def step():
@@ -538,6 +555,13 @@ def test_closed_drivers_with_no_count_of_turns_have_the_frames_offset(job, body)
     handler=stepping("try: zlib.crc32(b'')", "except ValueError: dt = 1.0", "t += dt", "n += 1"),
     closure=stepping("t += dt", "n += 1", "box.read = lambda: dt"),
     sets_nothing=stepping("n += 1"),
+    ends_with_its_items=stepping(
+        "t += dt", "next(rows)", "n += 1", first="t, dt, end, n, rows = 0, 0, 1, 0, iter(range(9))"
+    ),
+    no_limit=stepping(
+        "n += 1", "if left: left -= 1", test="left is None or left > 0", first="left, n = None, 0"
+    ),
+    endless_limit=stepping("n += 1", "left -= 1", test="left > 0", first="left, n = 1e999, 0"),
     shared_list=stepping(
         "todo.append(todo.pop())", "n += 1", test="todo", first="box.todo = todo = [7]\nn = 0"
     ),
@@ -563,10 +587,51 @@ def test_a_token_that_a_call_is_given_back_drives_its_loop(job):
     assert first.turns is None
 
 
-def test_the_number_of_an_item_does_not_make_it_new(job):
-    given = "inbox = queue.SimpleQueue(); inbox.put('a')"
-    job.start("for n, item in enumerate(iter(inbox.get, None)): turn.wait()", given)
-    assert [job.changes(f"inbox.put({item!r})") for item in "ab"] == [set(), {"taken"}]
+def test_a_state_machines_step_is_given_no_token(job):
+    given = "def step(state): return zlib.crc32(b'') or {'head': 'body', 'body': 'head'}[state]"
+    body = "state = 'head'\nwhile state != 'done':\n state = step(state)\n turn.wait()"
+    assert driven(job, body, given) == (None,) * 3
+
+
+def test_a_count_that_outlives_the_call_is_not_of_its_turns(job):
+    inner = textwrap.indent(stepping("t += dt", "n += 1", first="t, dt, end = 0, 0, 1"), " ")
+    job.start(f"n = 0\ndef inner():\n nonlocal n\n{inner}inner()")
+    assert job.loop.drivers.is_closed and job.loop.drivers.turns is None
+
+
+@pytest.mark.parametrize("items", ["todo", "enumerate(todo)", "range(9)", "dict.fromkeys('abcd')"])
+def test_an_inner_loop_advances_even_if_its_list_grows(job, items):
+    inner = f"for _ in {items}:\n  todo += [1, 2]\n  turn.wait()"
+    body = f"t, todo = 1.0, [1]\nwhile t > 0.1:\n {inner}\n t /= 2"
+    first, second, third = (drivers.advance for drivers in driven(job, body))
+    assert first + 2 == second + 1 == third
+
+
+def test_the_number_of_an_item_that_is_waited_for_does_not_make_it_new(job):
+    given = """
+        def stream():
+            while True:
+                yield os.path.exists("absent") or box.status
+                turn.wait()
+    """
+    first = job.start("for n, item in enumerate(stream()): pass", given).loops[0].taken
+    assert job.step().loops[0].taken == first
+    assert job.step("box.status = 'b'").loops[0].taken != first
+
+
+def test_equal_rows_that_are_worked_on_differ_by_their_numbers(job):
+    job.start("for n, row in enumerate(io.StringIO('a\\n' * 9)): turn.wait()")
+    assert job.changes() == {"taken"}
+
+
+def test_a_match_differs_by_its_text_and_its_span(job):
+    given = """
+        import re
+        pairs = [("a", "ab"), ("a", "ab"), ("b", "ab"), ("a", "ac")]
+        matches = map(re.search, *zip(*pairs))
+    """
+    job.start("for found in itertools.chain(matches): turn.wait()", given)
+    assert [job.changes() for _ in range(3)] == [set(), {"taken"}, {"taken"}]
 
 
 def test_arguments_tell_one_call_from_the_next(job):

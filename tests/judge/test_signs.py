@@ -306,8 +306,8 @@ def test_other_closed_drivers_are_no_circle(looks):
     assert circle_after(looks) is None
 
 
-def uncounted(offset, digest=1, *inner, **state):
-    return level(1, loop(drivers=Drivers(digest=digest, offset=offset)), *inner, **state)
+def uncounted(offset, digest=1, advance=None, **state):
+    return level(1, loop(drivers=Drivers(digest=digest, offset=offset, advance=advance)), **state)
 
 
 def test_closed_drivers_with_no_count_are_a_circle_once_the_frame_goes_back_twice():
@@ -316,11 +316,11 @@ def test_closed_drivers_with_no_count_are_a_circle_once_the_frame_goes_back_twic
 
 
 def test_an_inner_loop_that_starts_again_shows_a_new_turn():
-    def looks(*lefts):
-        return [uncounted(8, 1, loop(left=n, start=8, is_finite=True)) for n in lefts]
+    def looks(*advances):
+        return [uncounted(8, advance=n) for n in advances]
 
-    assert circle_after(looks(3, 2, 1, 0)) is None
-    assert circle_after(looks(1, 2, 0, 1)) == (1.0, True)
+    assert circle_after(looks(0, 1, 2, 3)) is None
+    assert circle_after(looks(2, 1, 3, 2)) == (1.0, True)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ MAX_OBJECTS = 256
 _MAX_ITEMS, _MAX_ATTRIBUTES = 64, 128
 _TEXT_AT_EACH_END = 256
 _MAX_SET_NESTING = 4
+_MATCH_TEXT, _MATCH_SPAN = 24, 80  # No installed header has the struct, so a test pins these.
 _KEYED = hashlib.blake2b(key=os.urandom(32), digest_size=8)
 # The last version of marshal whose output does not depend on identity or on interning.
 _BY_VALUE = 2
@@ -155,6 +156,10 @@ class _Walk:
             return None
         return [self._look.read(address + at, size) for at, size in PACKED.get(info.native, ())]
 
+    def match(self, address: int, info: TypeInfo, depth: int) -> object:
+        self._add([self._look.word(address + _MATCH_TEXT)], depth)
+        return self._look.words(address + _MATCH_SPAN, 2)
+
     def container(self, address: int, info: TypeInfo, depth: int) -> object:
         look, kind = self._look, info.kind
         count = look.word(address + SIZE + 8 * (kind == "set"))
@@ -257,6 +262,7 @@ _READERS: dict[Kind, Callable[[_Walk, int, TypeInfo, int], object]] = {
     "bytes": _Walk.binary,
     "bytearray": _Walk.binary,
     "packed": _Walk.packed,
+    "match": _Walk.match,
     "list": _Walk.container,
     "tuple": _Walk.container,
     "dict": _Walk.container,

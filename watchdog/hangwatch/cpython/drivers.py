@@ -4,20 +4,23 @@ If they come back to values that they have had, the loop is going round in a cir
 """
 
 import functools
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Mapping
 
 from hangwatch.cpython.code import Op
 from hangwatch.cpython.digests import combined
 from hangwatch.cpython.flow import Flow, Shape
 from hangwatch.cpython.heap import PyFrame
 from hangwatch.cpython.model import Drivers
-from hangwatch.cpython.scope import MAX_STATEMENTS, Resolver, scope_of
+from hangwatch.cpython.scope import MAX_STATEMENTS, Resolver, effect_of_callee, scope_of
 from hangwatch.cpython.statements import Statement, Step
+from hangwatch.libraries.effects import NEXT_CALL
 from hangwatch.libraries.rules import Effect
 
 _MAX_TURNS = 1 << 62
 _MAX_TEXT = 512  # Of a longer one, a digest has only the ends.
 _IMMUTABLE = frozenset({"NoneType", "bool", "int", "float", "str", "bytes"})
+_NO_LIMIT = (-1, math.inf)
 _CONTAINERS = frozenset({"list", "dict", "set", "collections.deque"})
 
 
@@ -47,21 +50,29 @@ def _deciding(flow: Flow, shape: Shape, mutable: frozenset[str]) -> tuple[Statem
     return tuple(found)
 
 
-def _upstream(shape: Shape, statements: Iterable[Statement]) -> list[Statement]:
-    found = list(statements)
-    for statement in found:
-        found += [each for each in _inputs(shape, statement) if each not in found]
+def _upstream(
+    inputs: Mapping[Statement, set[Statement]], statements: Iterable[Statement]
+) -> set[Statement]:
+    found = set(pending := list(statements))
+    for statement in pending:
+        pending += (new := inputs[statement] - found)
+        found |= new
     return found
 
 
 @functools.lru_cache(maxsize=1024)
 def _cursors(shape: Shape) -> dict[Statement, set[str]]:
-    """For each call that an exit test depends on, its arguments that come from its last result."""
-    calls = (each for each in _upstream(shape, shape.tests) if Op.CALL in each.ops)
+    """For each call that an exit test depends on, its arguments that come from its last result.
+
+    A call that returns nothing else is a state machine's step, whose work does not show.
+    """
+    inputs = {each: {*_inputs(shape, each)} & {*shape.statements} for each in shape.statements}
+    calls = (each for each in _upstream(inputs, shape.tests) if Op.CALL in each.ops)
     setting = [each for each in shape.statements if each.target and not each.target.steps]
-    results = {each: _upstream(shape, [each]) for each in setting}
+    results = {each: _upstream(inputs, [each]) for each in setting}
     fed = {c: _assigned_by(s for s in setting if c in results[s]) & _read_by([c]) for c in calls}
-    return {call: names for call, names in fed.items() if names}
+    answers = {call: _assigned_by(s for s in setting if s.source is call) for call in fed}
+    return {call: names for call, names in fed.items() if names and answers[call] - names}
 
 
 def _tallied(statement: Statement) -> str | None:
@@ -123,16 +134,33 @@ class DriverReader:
             return None
         if not all(map(self._is_arithmetic, deciding)):
             return None
+        if self._may_end_by_raising(shape, _read_by(shape.tests) & named):
+            return None
         digest = combined(heap.digest(values[name], 1).value for name in names)
         if (turns := self._turns(shape)) is not None:
             return Drivers(digest=digest, turns=turns)
-        return Drivers(digest=digest, offset=inner[0].start if inner else self._frame.offset)
+        if not inner:
+            return Drivers(digest=digest, offset=self._frame.offset)
+        iterator = heap.iterators(self._frame).get(inner[0].iteration or -1, 0)
+        advance = heap.advance(iterator) if iterator else None
+        return Drivers(digest=digest, offset=inner[0].start, advance=advance)
+
+    def _may_end_by_raising(self, shape: Shape, bounds: Iterable[str]) -> bool:
+        """Whether it takes items until none is left, or has a limit that is switched off."""
+        heap = self._heap
+        callees = (
+            c for each in shape.statements for c in self._resolver.callees(each, self._scope)
+        )
+        if any(c.name == NEXT_CALL or Effect.TAKES is effect_of_callee(c) for c in callees):
+            return True
+        values = [self._frame.locals[name] for name in bounds]
+        return any(heap.type_name(v) == "NoneType" or heap.number(v) in _NO_LIMIT for v in values)
 
     def _turns(self, shape: Shape) -> int | None:
         """A count that starts afresh with the loop, and that one turn raises once at most."""
-        flow, heap = self._flow, self._heap
+        flow, heap, code = self._flow, self._heap, self._frame.code
         for statement in flow.outside_inner_loops(shape):
-            if (name := _tallied(statement)) is None or name in self._frame.code.arguments:
+            if (name := _tallied(statement)) is None or name in (*code.arguments, *code.free):
                 continue
             others = [each for each in flow.statements if each is not statement]
             starts = (each for each in others if name in _assigned_by([each]))

@@ -91,6 +91,10 @@ class Heap:
         """How many items are left at most, if it is known to be finite."""
         return iterators.left(self._look, iterator)
 
+    def advance(self, iterator: int) -> int | None:
+        """A number that rises with each item."""
+        return iterators.advance(self._look, iterator)
+
     def wrapped(self, iterator: int) -> int:
         """The innermost iterator under enumerate, zip, map and filter."""
         return iterators.wrapped(self._look, iterator)

@@ -92,6 +92,15 @@ def wrapped(look: Look, address: int) -> int:
     return address
 
 
+def advance(look: Look, address: int) -> int | None:
+    """A number that rises with each item, even if the list that it goes through is growing."""
+    name, members = _read(look, wrapped(look, address))
+    if name in SEQUENCE_ITERATORS:
+        return members[0]
+    count = _own_left(look, name, members)
+    return None if count is None else -min(count, _BIG_COUNT)
+
+
 def called(look: Look, address: int) -> int:
     """The function in `iter(function, sentinel)`."""
     return look.word(address + BODY) if look.type_of(address).native == "callable_iterator" else 0

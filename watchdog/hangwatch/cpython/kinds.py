@@ -7,7 +7,7 @@ from typing import Literal
 
 Kind = Literal[
     "unreadable", "opaque", "plain", "constant",
-    "int", "bool", "float", "complex", "str", "bytes", "bytearray", "packed",
+    "int", "bool", "float", "complex", "str", "bytes", "bytearray", "packed", "match",
     "list", "tuple", "dict", "set", "deque",
     "type", "module", "code", "cell", "function", "method", "builtin", "descriptor",
     "method_wrapper", "wrapper", "generator", "awaitable", "iterator", "weakref",
@@ -36,7 +36,6 @@ PACKED = {
     "datetime.datetime": ((25, 10),),
     "datetime.timedelta": ((24, 12),),
     "decimal.Decimal": ((24, 1), (32, 16), (72, 8)),
-    "re.Match": ((48, 48),),  # Where it searched, and the span that it found.
 }
 _OTHER_ITERATORS = (
     "range_iterator longrange_iterator list_reverseiterator reversed enumerate zip map filter "
@@ -53,6 +52,7 @@ _NAMES: dict[Kind, str] = {
     "bytes": "bytes",
     "bytearray": "bytearray",
     "packed": " ".join(PACKED),
+    "match": "re.Match",
     "list": "list",
     "tuple": "tuple",
     "dict": "dict",

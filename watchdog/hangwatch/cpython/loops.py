@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hangwatch.cpython.code import Op
 from hangwatch.cpython.digests import combined
@@ -17,7 +17,8 @@ from hangwatch.libraries.effects import (
     NUMBERING_ITERATORS,
     gauge_of,
 )
-from hangwatch.libraries.rules import Effect
+from hangwatch.libraries.matching import is_installed, roles_of_call
+from hangwatch.libraries.rules import CodeRole, Effect
 from hangwatch.sameness import without_times
 
 MAX_COUNTDOWNS = 8
@@ -50,11 +51,10 @@ class LoopReader:
         wanted = (target for target in targets if self.origins.of(target) is origin)
         found = {target: self._resolver.find(target, self.scope) for target in wanted}
         values = [each.value for each in found.values() if each.missing is None]
-        # An item's number is only a counter, where the item itself can be read.
+        # Of what it has to wait for, such as pings, an item's number is only a counter.
         items = [f.value for target, f in found.items() if target not in self.origins.indexes]
-        if len(items) < len(found) and all(
-            self._heap.digest(at, _DATA_DEPTH).is_whole for at in items
-        ):
+        is_numbered = len(items) < len(found) and not is_exact
+        if is_numbered and all(self._heap.digest(at, _DATA_DEPTH).is_whole for at in items):
             values = items
         is_taken = origin is Origin.TAKEN
         return combined(self._data(v, is_taken=is_taken, is_exact=is_exact) for v in values)
@@ -70,6 +70,8 @@ class LoopReader:
         self._gauge(exits)
         if not shape.tests:
             self._raised_exits(shape, exits)
+        if not is_installed(self._frame.code.file):
+            self._signals(shape.statements[:MAX_STATEMENTS], self.scope, exits, depth=0)
         is_timed = bool(shape.successes) and exits.timers.issuperset(shape.successes)
         if is_timed:
             exits.countdowns += exits.deadlines[:1]
@@ -98,6 +100,22 @@ class LoopReader:
                     scope = self._resolver.scope_of(callee)
                     for guard in self._resolver.flow(callee.code).raise_guards[:MAX_COUNTDOWNS]:
                         self._test(guard, scope, False, exits, _TEST_DEPTH)
+
+    def _signals(
+        self, statements: Sequence[Statement], scope: Scope, exits: "_Exits", depth: int
+    ) -> None:
+        """The test before an event is set ends another thread's wait, so it counts as an exit."""
+        guard = None
+        for statement in statements:
+            for callee in self._resolver.callees(statement, scope):
+                if (code := callee.code) is None:
+                    continue
+                if guard and CodeRole.SETS_AN_EVENT in roles_of_call(code.file, code.name):
+                    self._test(guard, scope, False, exits, depth)
+                elif depth == 0 and is_own(callee):
+                    inner = self._resolver.flow(code).statements[:MAX_STATEMENTS]
+                    self._signals(inner, self._resolver.scope_of(callee), exits, _TEST_DEPTH)
+            guard = statement if statement.end is Op.BRANCH else guard
 
     def _deadline(self, test: Statement, scope: Scope) -> Iterator[Countdown]:
         """For `now < end`, `now - start < limit` and `elapsed < limit`."""

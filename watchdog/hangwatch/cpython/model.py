@@ -18,13 +18,14 @@ class Drivers(Observation, frozen=True, kw_only=True):
     """A digest of the variables that carry a `while` loop towards its end.
 
     They are closed if only the loop's own arithmetic changes them. It is then seen to go round by
-    `turns`, a count of its own, or else by the `offset` of its instruction or inner loop. Other
-    drivers are a token that a call is given back.
+    `turns`, a count of its own, or else by the `offset` of its instruction or inner loop, and
+    that one's `advance`. Other drivers are a token that a call is given back.
     """
 
     digest: int
     turns: int | None = None
     offset: int | None = None
+    advance: int | None = None
 
     @property
     def is_closed(self) -> bool:

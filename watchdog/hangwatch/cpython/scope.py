@@ -55,6 +55,12 @@ class Found(NamedTuple):
     is_property: bool = False
 
 
+def effect_of_callee(callee: Callee) -> Effect | None:
+    """By the rules alone."""
+    code = callee.code
+    return effect_of_python(code.file, code.name) if code else effect_of_native(callee.name)
+
+
 def _values(found: Iterable[Found]) -> tuple[int, ...]:
     values = (each.value for each in found if each.value and not each.callee)
     return tuple(dict.fromkeys(values))[:_MAX_GIVEN]
@@ -147,8 +153,7 @@ class Resolver:
         self, callee: Callee, touched: list[int] | None = None, depth: int = 0
     ) -> set[Effect]:
         """`touched` collects digests of the values that the call may change."""
-        code = callee.code
-        effect = effect_of_python(code.file, code.name) if code else effect_of_native(callee.name)
+        code, effect = callee.code, effect_of_callee(callee)
         if code and effect is None:
             if code not in self._opaque and depth < MAX_CALL_DEPTH:
                 statements = self.flow(code).statements

@@ -16,6 +16,7 @@ POPPING_CALLS = frozenset({
     "list.pop", "set.pop", "dict.popitem", "collections.deque.pop", "collections.deque.popleft",
     "_heapq.heappop",
 })  # fmt: skip
+NEXT_CALL = "builtins.next"
 QUEUE_CALLS = frozenset({"_queue.SimpleQueue.get"})
 LOCK_CALLS = frozenset(
     f"_thread.{kind}.{method}" for kind in ("lock", "RLock") for method in ("acquire", "__enter__")

@@ -23,6 +23,7 @@ LIBRARY = Library(
     code=(
         CodeRule(CodeRole.EXECUTOR_THREAD, r"concurrent/futures/thread\.py:"),
         CodeRule(CodeRole.BACKGROUND, r"/logging/handlers\.py:_monitor$"),
+        CodeRule(CodeRole.SETS_AN_EVENT, r"/(?:threading|asyncio/locks|multiprocessing/synchronize)\.py:set$"),
         CodeRule(CodeRole.REQUEST_HANDLER, r"/socketserver\.py:"),
     ),
 )  # fmt: skip

@@ -114,11 +114,12 @@ class ExcuseFinder:
         may_spin = is_gpu_rank and self._spinning_is_suspect
         return known, spinning if may_spin and could_be_native_wait(process, owner) else known
 
-    def _of_crashes(self, process: ProcessHistory) -> Excuses:
+    def _of_crashes(self, process: ProcessHistory, thread: ThreadHistory) -> Excuses:
         loop = self._view.crash_loop(process)
         kinds = {*LIGHT, *_UNSATURATED, Activity.CHILDREN_COMPUTE, Activity.PRINTED}
-        if loop and loop.is_of_workers(process):
-            kinds.add(Activity.RECEIVED)  # Each has a new pid. An exit test still counts.
+        others = (t for t in process.threads.values() if t is not thread and t.user_frame)
+        if loop and loop.is_of_workers(process) and not any(others):
+            kinds.add(Activity.RECEIVED)  # It must be who starts them, and each has a new pid.
         if loop and self._view.kind(process) in FOR_CHILDREN | {Kind.IDLE, Kind.SHARED_LOCK}:
             # It sets each new worker up, and gets new handles for it.
             kinds |= {*BULK, Activity.NEW_PLACE, Activity.SIDESTEP, Activity.RECEIVED}
@@ -126,7 +127,7 @@ class ExcuseFinder:
 
     def of(self, process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses, Excuses]:
         """What is known to be noise, and what a closer look might show to be."""
-        certain = _merged(self._of_crashes(process), _of_circle(thread))
+        certain = _merged(self._of_crashes(process, thread), _of_circle(thread))
         known, possible = zip(
             self._of_wait(process, thread),
             _of_spin(thread),

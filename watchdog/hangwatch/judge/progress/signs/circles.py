@@ -9,9 +9,6 @@ from hangwatch.judge.progress.signs.reading import Level, Reading, Seen
 # Between two steps of a counter there lies a whole turn.
 _ROUNDS = 2
 
-# How far a turn has come. It only rises until the next one begins.
-_Stage = tuple[float, ...]
-
 
 class Circle(NamedTuple):
     """The `loop` has had no new drivers `since`. If they are closed, it can never end."""
@@ -27,28 +24,28 @@ class _Track:
 
     last: Drivers
     since: float
-    stage: _Stage = ()
     rounds: int = 0
     seen: Seen = field(default_factory=Seen)
 
-    def goes_round(self, drivers: Drivers, stage: _Stage, now: float) -> bool:
+    def goes_round(self, drivers: Drivers, now: float) -> bool:
         before, self.last = self.last, drivers
-        has_gone_back, self.stage = stage < self.stage, stage
         turns = (drivers.turns or 0) - (before.turns or 0)
         if turns < 0:  # It has ended, and been run again.
             self.seen = Seen()
         if self.seen.add(drivers.digest):
             self.since, self.rounds = now, 0
-        elif turns or has_gone_back or (not drivers.is_closed and drivers != before):
+        elif turns or _goes_back(before, drivers) or (not drivers.is_closed and drivers != before):
             self.rounds += 1
         return self.rounds >= _ROUNDS
 
 
-def _stage(drivers: Drivers, state: FrameState) -> _Stage:
-    if drivers.offset is None:
-        return ()
-    inner = (loop for loop in state.loops[1:2] if loop.is_finite)
-    return drivers.offset, *(-each.left for loop in inner for each in loop.countdowns[:1])
+def _goes_back(before: Drivers, after: Drivers) -> bool:
+    """Within one turn, a frame only comes further."""
+    if before.offset is None or after.offset is None:
+        return False
+    if before.offset != after.offset or before.advance is None or after.advance is None:
+        return after.offset < before.offset
+    return after.advance < before.advance
 
 
 def _call(callers: tuple[Level, ...], state: FrameState) -> int | None:
@@ -81,6 +78,6 @@ class Circles:
                         continue
                     key = hash((key, call, drivers.digest))
                 track = self._tracks[key] = earlier.get(key) or _Track(drivers, reading.now)
-                if track.goes_round(drivers, _stage(drivers, state), reading.now):
+                if track.goes_round(drivers, reading.now):
                     self.found = self.found or Circle(track.since, loop, drivers.is_closed)
             place = hash((place, level.line))
