@@ -561,6 +561,14 @@ def test_closed_drivers_with_no_count_of_turns_have_the_frames_offset(job, body)
     no_limit=stepping(
         "n += 1", "if left: left -= 1", test="left is None or left > 0", first="left, n = None, 0"
     ),
+    limit_of_zero=stepping(
+        "n += 1", "if most: left -= 1", test="most == 0 or left > 0", first="most = left = n = 0"
+    ),
+    constant_flag=stepping("n += 1", "go = not dry", test="go", first="go, dry, n = 1, 0, 0"),
+    helper_raises=stepping(
+        "t += dt", "check()", "n += 1",
+        first="t, dt, end, n = 0, 0, 1, 0\ndef check():\n if box.done: raise EOFError",
+    ),
     endless_limit=stepping("n += 1", "left -= 1", test="left > 0", first="left, n = 1e999, 0"),
     shared_list=stepping(
         "todo.append(todo.pop())", "n += 1", test="todo", first="box.todo = todo = [7]\nn = 0"
@@ -591,6 +599,24 @@ def test_a_state_machines_step_is_given_no_token(job):
     given = "def step(state): return zlib.crc32(b'') or {'head': 'body', 'body': 'head'}[state]"
     body = "state = 'head'\nwhile state != 'done':\n state = step(state)\n turn.wait()"
     assert driven(job, body, given) == (None,) * 3
+
+
+def test_a_count_that_a_closure_raises_too_is_not_of_its_turns(job):
+    first = "t, dt, end, n = 0, 0, 1, 0\ndef batch():\n nonlocal n\n n += 1"
+    drivers = job.start(stepping("t += dt", "n += 1", "batch()", first=first)).loop.drivers
+    assert drivers.is_closed and drivers.turns is None
+
+
+def test_closed_drivers_differ_between_calls_that_are_given_other_values(job):
+    given = "def run(weight):\n left = 1\n while left:\n  turn.wait()\n  left -= 1"
+    first, second, third = driven(job, "list(map(run, [0.5, 0.25, 0.5]))", given)
+    assert first.digest == third.digest != second.digest
+
+
+def test_a_long_text_that_is_rewritten_is_not_read_whole(job):
+    body = "text = 'a' * {}\nwhile True:\n text = text.replace('b', 'c', 1)\n turn.wait()"
+    found = [Effect.HIDDEN in job.start(body.format(size)).loop.effects for size in (512, 513)]
+    assert found == [False, True]
 
 
 def test_a_count_that_outlives_the_call_is_not_of_its_turns(job):

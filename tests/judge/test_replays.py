@@ -48,6 +48,22 @@ def test_an_alarm_may_end_a_cycle_so_it_is_reported_early_but_not_ended():
     assert not decide(verdict, "kill").end
 
 
+def test_a_server_that_is_the_job_is_spared_while_it_accepts_connections():
+    recording = load("hung/serves_in_the_foreground")
+
+    def decision(accepted):
+        observations = [
+            replace(seen, traces=tuple(replace(each, accepted=accepted) for each in seen.traces))
+            if isinstance(seen, Look)
+            else seen
+            for seen in recording.observations
+        ]
+        return decide(first_verdict(observations, recording.settings), "auto")
+
+    assert decision(accepted=0).end
+    assert decision(accepted=1).reason is Reason.UNSEEN_REQUESTS
+
+
 def test_a_dead_rank_comes_with_its_status_and_last_error():
     incident = as_json(verdict_of("hung/dead_rank_is_certain"))
     assert "rank 0 exited with code 1: ImportError: cpu_adam_op.so" in incident["summary"]

@@ -338,6 +338,22 @@ def test_a_loop_with_no_count_that_may_have_been_run_again_is_no_circle(look):
     assert circle_after(map(look, range(9))) is None
 
 
+def test_a_counted_loop_is_another_in_each_turn_of_its_caller():
+    def looks(step):
+        return [[level(1, loop(left=9 - n * step, is_finite=True)), driven(1, n)] for n in range(6)]
+
+    assert circle_after(looks(0)) is not None
+    assert circle_after(looks(1)) is None
+
+
+def test_a_loop_with_no_count_that_a_library_calls_back_is_no_circle():
+    def looks(is_user):
+        return [[level(), level()._replace(user=is_user), uncounted(9 - n)] for n in range(9)]
+
+    assert circle_after(looks(True)) is not None
+    assert circle_after(looks(False)) is None
+
+
 def test_tokens_are_a_circle_only_if_they_come_round():
     assert circle_after(map(driven, (1, 2, 1, 2))) == (2.0, False)
     assert circle_after(map(driven, (1, 1, 1, 1))) is None

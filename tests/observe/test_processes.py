@@ -217,6 +217,30 @@ def test_a_trace_tells_visits_from_changes_and_failed_tries(sandbox, call, is_vi
     assert (bool(trace.visited), bool(trace.changed)) == (is_visit, is_change)
 
 
+def test_a_trace_follows_an_event_loop_from_a_new_connection_to_its_request(sandbox):
+    job = start(
+        sandbox,
+        """
+        import asyncio, socket, threading, time
+        listener = socket.create_server(("127.0.0.1", 0))
+        def call():
+            while True:
+                with socket.create_connection(listener.getsockname()) as connection:
+                    connection.sendall(b"request")
+                time.sleep(0.3)
+        async def serve():
+            server = await asyncio.start_server(lambda reader, _: reader.read(), sock=listener)
+            threading.Thread(target=call).start()
+            print(flush=True)
+            while server.is_serving():
+                await asyncio.sleep(0.05)
+        asyncio.run(serve())
+    """,
+    )
+    traces = (trace_thread(job.pid, job.pid) for _ in range(20))
+    assert any(trace.accepted and trace.received for trace in traces)
+
+
 def test_traffic_counts_unless_a_process_sends_it_to_itself(sandbox):
     job = start(
         sandbox,

@@ -16,6 +16,7 @@ from hangwatch.cpython.look import Look, TypeInfo
 MAX_OBJECTS = 256
 _MAX_ITEMS, _MAX_ATTRIBUTES = 64, 128
 _TEXT_AT_EACH_END = 256
+WHOLE_TEXT = 2 * _TEXT_AT_EACH_END  # Of a longer one, a digest has only the length and the ends.
 _MAX_SET_NESTING = 4
 _MATCH_TEXT, _MATCH_SPAN = 24, 80  # No installed header has the struct, so a test pins these.
 _KEYED = hashlib.blake2b(key=os.urandom(32), digest_size=8)
@@ -127,7 +128,7 @@ class _Walk:
 
     def _ends(self, start: int, count: int, width: int) -> list[bytes]:
         read = self._look.read
-        if count <= 2 * _TEXT_AT_EACH_END:
+        if count <= WHOLE_TEXT:
             return [read(start, count * width)]
         size = _TEXT_AT_EACH_END * width
         return [read(start, size), read(start + count * width - size, size)]
@@ -147,7 +148,7 @@ class _Walk:
         count, start = look.word(address + SIZE), address + look.at.bytes_data
         if info.kind == "bytearray":
             start = look.word(address + look.at.bytearray_start)
-            self.is_whole &= count <= 2 * _TEXT_AT_EACH_END
+            self.is_whole &= count <= WHOLE_TEXT
         ends = self._ends(start, count, 1)
         return (count, ends) if self._blur is None else list(map(self._blur, ends))
 

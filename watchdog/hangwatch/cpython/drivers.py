@@ -5,20 +5,20 @@ If they come back to values that they have had, the loop is going round in a cir
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from hangwatch.cpython.code import Op
-from hangwatch.cpython.digests import combined
+from hangwatch.cpython.digests import WHOLE_TEXT, combined
 from hangwatch.cpython.flow import Flow, Shape
-from hangwatch.cpython.heap import PyFrame
+from hangwatch.cpython.heap import Callee, PyFrame
 from hangwatch.cpython.model import Drivers
+from hangwatch.cpython.origins import is_own
 from hangwatch.cpython.scope import MAX_STATEMENTS, Resolver, effect_of_callee, scope_of
 from hangwatch.cpython.statements import Statement, Step
 from hangwatch.libraries.effects import NEXT_CALL
 from hangwatch.libraries.rules import Effect
 
 _MAX_TURNS = 1 << 62
-_MAX_TEXT = 512  # Of a longer one, a digest has only the ends.
 _IMMUTABLE = frozenset({"NoneType", "bool", "int", "float", "str", "bytes"})
 _NO_LIMIT = (-1, math.inf)
 _CONTAINERS = frozenset({"list", "dict", "set", "collections.deque"})
@@ -75,6 +75,13 @@ def _cursors(shape: Shape) -> dict[Statement, set[str]]:
     return {call: names for call, names in fed.items() if names and answers[call] - names}
 
 
+def _carries_on(shape: Shape, deciding: Sequence[Statement], mutable: Collection[str]) -> bool:
+    """Whether a turn works on what the last one left. Otherwise an exception is meant to end it."""
+    known = {*deciding}
+    inputs = {each: {*_inputs(shape, each, mutable)[:-1]} & known for each in deciding}
+    return any(each in _upstream(inputs, inputs[each]) for each in deciding)
+
+
 def _tallied(statement: Statement) -> str | None:
     """The local variable in `n += 1` or in `items.append(item)`."""
     if not statement.paths or (first := statement.paths[0]).scope is not Op.LOCAL:
@@ -102,7 +109,7 @@ class DriverReader:
         if not value or code.variables.index(name) in code.cells:
             return False
         if (kind := heap.type_name(value)) in _IMMUTABLE:
-            return not is_assigned or (heap.length(value) or 0) <= _MAX_TEXT
+            return not is_assigned or (heap.length(value) or 0) <= WHOLE_TEXT
         is_unshared = kind == "tuple" or (kind in _CONTAINERS and heap.references(value) == 1)
         return is_unshared and heap.digest(value, 1).is_whole
 
@@ -129,14 +136,15 @@ class DriverReader:
         mutable = frozenset(name for name in named if heap.type_name(values[name]) in _CONTAINERS)
         deciding = _deciding(self._flow, shape, mutable)
         names, assigned = sorted(_read_by(deciding) & named), _assigned_by(deciding)
-        # A loop that sets nothing that it tests is meant to be ended by an exception.
-        if not assigned or not all(self._is_private(n, is_assigned=n in assigned) for n in names):
+        if not (assigned and _carries_on(shape, deciding, mutable)):
+            return None
+        if not all(self._is_private(n, is_assigned=n in assigned) for n in names):
             return None
         if not all(map(self._is_arithmetic, deciding)):
             return None
-        if self._may_end_by_raising(shape, _read_by(shape.tests) & named):
+        if self._may_end_by_raising(shape, assigned | mutable):
             return None
-        digest = combined(heap.digest(values[name], 1).value for name in names)
+        digest = combined([*(heap.digest(values[n], 1).value for n in names), *self._given(shape)])
         if (turns := self._turns(shape)) is not None:
             return Drivers(digest=digest, turns=turns)
         if not inner:
@@ -145,22 +153,35 @@ class DriverReader:
         advance = heap.advance(iterator) if iterator else None
         return Drivers(digest=digest, offset=inner[0].start, advance=advance)
 
-    def _may_end_by_raising(self, shape: Shape, bounds: Iterable[str]) -> bool:
-        """Whether it takes items until none is left, or has a limit that is switched off."""
-        heap = self._heap
-        callees = (
-            c for each in shape.statements for c in self._resolver.callees(each, self._scope)
-        )
-        if any(c.name == NEXT_CALL or Effect.TAKES is effect_of_callee(c) for c in callees):
+    def _given(self, shape: Shape) -> Iterator[int]:
+        """The variables that it does not set, which tell one run of the loop from another."""
+        assigned, heap = _assigned_by(shape.statements), self._heap
+        for name, value in self._frame.locals.items():
+            if value and name not in assigned:
+                yield heap.digest(value, 0).value if heap.type_name(value) in _IMMUTABLE else value
+
+    def _may_raise_its_end(self, callee: Callee) -> bool:
+        if callee.code and is_own(callee):
+            return any(s.end is Op.RAISE for s in self._resolver.flow(callee.code).statements)
+        return callee.name == NEXT_CALL or effect_of_callee(callee) is Effect.TAKES
+
+    def _may_end_by_raising(self, shape: Shape, changing: set[str]) -> bool:
+        """Whether it has a limit that may be switched off, or a call that may raise to end it."""
+        heap, values = self._heap, self._frame.locals
+        if any(changing.isdisjoint(_read_by([test])) for test in shape.tests):
             return True
-        values = [self._frame.locals[name] for name in bounds]
-        return any(heap.type_name(v) == "NoneType" or heap.number(v) in _NO_LIMIT for v in values)
+        bounds = (values[name] for name in _read_by(shape.tests) if values.get(name))
+        if any(heap.type_name(v) == "NoneType" or heap.number(v) in _NO_LIMIT for v in bounds):
+            return True
+        callees = (c for s in shape.statements for c in self._resolver.callees(s, self._scope))
+        return any(map(self._may_raise_its_end, callees))
 
     def _turns(self, shape: Shape) -> int | None:
         """A count that starts afresh with the loop, and that one turn raises once at most."""
         flow, heap, code = self._flow, self._heap, self._frame.code
+        shared = [code.variables[slot] for slot in code.cells]
         for statement in flow.outside_inner_loops(shape):
-            if (name := _tallied(statement)) is None or name in (*code.arguments, *code.free):
+            if (name := _tallied(statement)) is None or name in (*code.arguments, *shared):
                 continue
             others = [each for each in flow.statements if each is not statement]
             starts = (each for each in others if name in _assigned_by([each]))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hangwatch.cpython.code import Code, Op
+from hangwatch.cpython.digests import WHOLE_TEXT
 from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.flow import Flow, flow_of
 from hangwatch.cpython.heap import Callee, Heap, PyFrame
@@ -228,4 +229,7 @@ class Resolver:
                 effects |= {Effect.HIDDEN} if is_changeable and not digest.is_whole else set()
             if statement.target and (stored := self.find(statement.target, scope).value):
                 touched.append(self.heap.digest(stored, _RECEIVER_DEPTH).value)
+                is_text = self.heap.native_type(stored) in ("str", "bytes")
+                if is_changeable and is_text and (self.heap.length(stored) or 0) > WHOLE_TEXT:
+                    effects.add(Effect.HIDDEN)  # It may be rewritten in the middle.
         return effects

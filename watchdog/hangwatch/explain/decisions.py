@@ -13,6 +13,7 @@ _MAY_CLEAR = {
     Reason.MAY_BE_RELEASED: "a timer or a signal could end its loop",
     Reason.MAY_BE_GETTING_ON: "the loop in pid {} may be nearing an end that cannot be seen",
     Reason.UNSEEN_REPLIES: "pid {} gets replies that could not be compared",
+    Reason.UNSEEN_REQUESTS: "pid {} serves requests that could not be compared",
     Reason.UNSEEN_READER: "it waits for a reader of {} that cannot be seen from here",
     Reason.UNSEEN_WRITER: "it waits for a writer of {} that cannot be seen from here",
     Reason.PARTLY_SEEN_WAIT: "not all that pid {} waits for can be seen",

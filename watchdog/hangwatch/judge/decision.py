@@ -28,6 +28,7 @@ class Reason(enum.Enum):
     LONG_KERNEL = enum.auto()
     MAY_BE_RELEASED = enum.auto()
     MAY_BE_GETTING_ON = enum.auto()
+    UNSEEN_REQUESTS = enum.auto()  # A pid.
     UNSEEN_REPLIES = enum.auto()  # A pid.
     UNSEEN_READER = enum.auto()  # The pipe, socket or terminal.
     UNSEEN_WRITER = enum.auto()  # The pipe or socket.

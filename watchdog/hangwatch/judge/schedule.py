@@ -118,7 +118,7 @@ def _is_worth_tracing(view: JobView, process: ProcessHistory, thread: ThreadHist
         return False
     is_fed = any(name.startswith("socket:") for name in blocked.reads)
     if is_fed and view.now - thread.woke_at < 2 * _TRACED_SECONDS:
-        return not rule or rule.kind is Kind.EVENT_LOOP
+        return not rule or rule.kind in (Kind.EVENT_LOOP, Kind.SOCKET)
     if blocked.call == "poll":
         is_plain = not rule or rule.kind is Kind.EVENT_LOOP
     else:

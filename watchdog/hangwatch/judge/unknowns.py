@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hangwatch.injob.layout import MAX_SECTIONS
 from hangwatch.judge.decision import Decision, Reason, spare
-from hangwatch.judge.progress.activity import Activity
+from hangwatch.judge.progress.activity import LIGHT, Activity
 from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.waits.unit_graph import LocalWaiter, UnitGraph
 from hangwatch.libraries.rules import Kind
@@ -74,6 +74,18 @@ def _gets_unseen_replies(node: LocalWaiter, quiet_since: float) -> bool:
     return has_talked and is_polling and node.process.deeds_of(node.thread).vain_since is None
 
 
+def _serves_unseen_callers(graph: UnitGraph, node: LocalWaiter, quiet_since: float) -> bool:
+    """Whether the unit is itself a server, and is called with what no trace has shown to repeat."""
+    process, thread = node.process, node.thread
+    if thread is None or node.wait is None or process not in graph.start_processes:
+        return False
+    sockets = filter(None, map(process.resources.get, node.wait.reads))
+    is_called = any(thread.last.get(kind, NEVER) > quiet_since + 2 for kind in LIGHT)
+    is_called |= any(trace.accepted for trace in thread.traces[-2:])
+    is_vain = process.deeds_of(thread).vain_since is not None
+    return any(socket.listening for socket in sockets) and is_called and not is_vain
+
+
 def _may_be_getting_on(graph: UnitGraph, node: LocalWaiter, since: float) -> bool:
     """Whether a loop shows a change that is no sign of progress, and no sign of a vain wait."""
     process, thread = node.process, node.thread
@@ -114,6 +126,8 @@ def unknowns(graph: UnitGraph, quiet_since: float) -> Iterator[Decision]:
     for node in graph.end_nodes:
         if _gets_unseen_replies(node, quiet_since):
             yield spare(Reason.UNSEEN_REPLIES, node.pid)
+        if _serves_unseen_callers(graph, node, quiet_since):
+            yield spare(Reason.UNSEEN_REQUESTS, node.pid)
         yield from _may_be_called_back(graph, node)
         if blocked := node.thread and node.thread.sample.blocked:
             yield from _waits_for_the_unseen(node.process, blocked)

@@ -34,7 +34,7 @@ _MAX_LINES = 4
 _LONGEST_DATE = 40
 _OUTPUTS = {1: "stdout", 2: "stderr"}
 _POLLED_LOCK_COMMANDS = (6, 37)  # F_SETLK, F_OFD_SETLK
-_SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6", "epoll_wait")
+_SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6")
 
 _READS, _WRITES = ("read", "recvfrom", "recvmsg"), ("write", "writev", "sendto", "sendmsg")
 
@@ -129,6 +129,8 @@ def _results(tid: int, memory: Memory, name: str, arguments: list[int], result: 
     """What shows only once the call has returned."""
     if name in _READS or name in _WRITES:
         return _transfer_facts(tid, memory, name, arguments, result)
+    if name.startswith("accept") and result >= 0:
+        return [("accepted", "")]
     if name == "wait4" and result > 0 and any(memory.unpack("i", arguments[1]) or ()):
         return [("failed", "")]
     return []
@@ -145,6 +147,13 @@ def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fa
         return [("address", _address(memory.read(arguments[1], min(arguments[2], 110))))]
     # What is flushed from a mapping cannot be seen, so it is taken for new.
     return [("changed", _digest(os.urandom(4)))] if name == "msync" else []
+
+
+def _ends_a_turn(name: str, arguments: list[int], has_seen_one: bool) -> bool:
+    """An event loop also asks between any two callbacks, and its timers tick between requests."""
+    if name == "epoll_wait":
+        return has_seen_one and arguments[3] & 0xFFFFFFFF != 0
+    return name in _SLEEPS
 
 
 def _linger(deadline: float) -> None:
@@ -172,13 +181,15 @@ def _trace(tid: int, memory: Memory, deadline: float) -> None:
                 number, *arguments = struct.unpack_from("7Q", info.raw, 24)
                 name = SYSCALL_NAMES.get(number, "")
                 facts = _facts(tid, memory, name, arguments)
-                calls, sleeps = calls + 1, sleeps + (name in _SLEEPS)
+                calls, sleeps = calls + 1, sleeps + _ends_a_turn(name, arguments, has_seen_a_turn)
                 # A loop that sleeps after each of its files needs more turns to come round.
                 if new := {target for kind, target in facts if kind == "path"} - paths:
                     paths, sleeps = paths | new, 0
                     _linger(deadline)
             elif info.raw[0] == _EXIT:
                 result = struct.unpack_from("q", info.raw, 24)[0]
+                # What an event has woken it for is still to come.
+                sleeps -= result > 0 and _ends_a_turn(name, arguments, has_seen_a_turn)
                 for kind, target in facts + _results(tid, memory, name, arguments, result):
                     print(json.dumps([kind, target, result]), flush=True)
                     # A shell's turn comes only after the wait for its `sleep`.

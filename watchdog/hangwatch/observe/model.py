@@ -193,7 +193,7 @@ class Trace(Observation, frozen=True, kw_only=True):
 
     `streamed_bytes` came from files already open, and `failed_children` ended with an error. Only
     digests are kept of the paths `visited` and `changed`, and of the data `sent` and `received` on
-    sockets or `piped` to it.
+    sockets or `piped` to it. The connections that it `accepted` are not among its calls.
     """
 
     pid: int
@@ -203,6 +203,7 @@ class Trace(Observation, frozen=True, kw_only=True):
     socket_bytes: int = 0
     streamed_bytes: int = 0
     failed_children: int = 0
+    accepted: int = 0
     sent: tuple[int, ...] = ()
     received: tuple[int, ...] = ()
     piped: tuple[int, ...] = ()

@@ -69,6 +69,7 @@ def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) 
         for kind in _PROBES
         for target, result in facts[kind]
     )
+    accepted = facts.pop("accepted", ())
     opened = {target for target, _ in facts["path"]}
     # A temporary file that cannot be made has a new name at each try.
     unmade = {path for path, result in facts["created"] if result < 0 and result != -errno.EEXIST}
@@ -87,6 +88,7 @@ def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) 
         socket_bytes=moved,
         streamed_bytes=sum(max(size, 0) for file, size in facts["read"] if file not in opened),
         failed_children=len(facts["failed"]),
+        accepted=len(accepted),
         sent=digests("sent"),
         received=digests("received"),
         piped=digests("piped"),

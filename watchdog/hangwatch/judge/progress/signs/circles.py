@@ -1,5 +1,6 @@
 """The variables that drive a loop keep coming back to the same values, however busy it is."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,8 +55,19 @@ def _call(callers: tuple[Level, ...], state: FrameState) -> int | None:
     loops = [loop for each in states for loop in each.loops]
     if loops and not loops[-1].is_finite:
         return None
-    counts = [loop.countdowns for loop in loops if loop.is_finite]
-    return hash((*(each.digest for each in states), *counts, state.arguments))
+    return hash((*(each.digest for each in states), state.arguments))
+
+
+def _is_called_back(levels: tuple[Level, ...]) -> bool:
+    """By a library that the user has called, and whose loop may be native."""
+    owners = [is_user for is_user, _ in itertools.groupby(level.user for level in levels)]
+    return owners.count(True) > 1
+
+
+def _turn(callers: tuple[Level, ...]) -> int:
+    """Where the callers' loops stand. In each of their turns, the call is another."""
+    loops = (loop for level in callers if level.state for loop in level.state.loops)
+    return hash(tuple((loop.taken, loop.is_finite and loop.countdowns[:1]) for loop in loops))
 
 
 class Circles:
@@ -72,9 +84,12 @@ class Circles:
                 if (drivers := loop.drivers) is None:
                     continue
                 key = hash((place, loop.start, drivers.is_closed))
+                if drivers.is_closed:
+                    key = hash((key, _turn(reading.levels[:depth])))
                 # With no count, a short loop that is run again and again has several values too.
                 if drivers.offset is not None:
-                    if (call := _call(reading.levels[:depth], state)) is None:
+                    call = _call(reading.levels[:depth], state)
+                    if call is None or _is_called_back(reading.levels[: depth + 1]):
                         continue
                     key = hash((key, call, drivers.digest))
                 track = self._tracks[key] = earlier.get(key) or _Track(drivers, reading.now)
