@@ -321,6 +321,8 @@ def test_an_inner_loop_that_starts_again_shows_a_new_turn():
 
     assert circle_after(looks(0, 1, 2, 3)) is None
     assert circle_after(looks(2, 1, 3, 2)) == (1.0, True)
+    assert circle_after(looks(2, None, 2, None, 2)) == (1.0, True)
+    assert circle_after(looks(None, None, None, None)) is None
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,10 @@ def _wakes_soon(view: JobView, process: ProcessHistory, thread: ThreadHistory) -
     return False
 
 
-def _is_worth_tracing(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> bool:
+def _is_worth_tracing(graph: UnitGraph, process: ProcessHistory, thread: ThreadHistory) -> bool:
     """For a Python thread. One that was found polling is traced again for the verdict, since it may
-    have come to its next file."""
+    have come to its next file. A server's requests are better seen in the client that waits."""
+    view, is_start = graph.view, process in graph.start_processes
     blocked, rule = thread.sample.blocked, thread.python_match and thread.python_match.rule
     if (spin := thread.spin) and spin.is_confirmed and thread.is_busy(view.now):
         return not spin.effects.isdisjoint({Effect.ASKS, Effect.TAKES, Effect.PRINTS})
@@ -118,7 +119,7 @@ def _is_worth_tracing(view: JobView, process: ProcessHistory, thread: ThreadHist
         return False
     is_fed = any(name.startswith("socket:") for name in blocked.reads)
     if is_fed and view.now - thread.woke_at < 2 * _TRACED_SECONDS:
-        return not rule or rule.kind in (Kind.EVENT_LOOP, Kind.SOCKET)
+        return not rule or rule.kind is Kind.EVENT_LOOP or (is_start and rule.kind is Kind.SOCKET)
     if blocked.call == "poll":
         is_plain = not rule or rule.kind is Kind.EVENT_LOOP
     else:
@@ -126,8 +127,10 @@ def _is_worth_tracing(view: JobView, process: ProcessHistory, thread: ThreadHist
     return is_looping and is_plain and _wakes_soon(view, process, thread)
 
 
-def _traces(view: JobView, processes: list[ProcessHistory], since: float) -> set[tuple[int, int]]:
-    found = []
+def _traces(
+    graph: UnitGraph, processes: list[ProcessHistory], since: float
+) -> set[tuple[int, int]]:
+    view, found = graph.view, []
     for process in processes:
         is_read = process.sample.python and not process.stack_error
         if process.sample.traced or not is_read or view.is_idle(process):
@@ -140,7 +143,7 @@ def _traces(view: JobView, processes: list[ProcessHistory], since: float) -> set
         for thread in candidates:
             # It takes two traces to tell what is new, and each puts the verdict off.
             is_due = thread.traced_at < since - (QUIET_SECONDS if len(thread.traces) > 1 else 0)
-            if is_due and _is_worth_tracing(view, process, thread):
+            if is_due and _is_worth_tracing(graph, process, thread):
                 found.append((process.pid, thread.sample.tid))
     return set(found[:MAX_TRACES])
 
@@ -184,7 +187,7 @@ def close_look(graph: UnitGraph, since: float, stall_timeout: float, wanted: Wan
     ranks = [rank for group in graph.unit.groups for rank in group.live]
     deciding = {p.pid: p for p in (*ranks, *(node.process for node in graph.nodes.values()))}
     own = [p for p in deciding.values() if p.alive and (not p.sample.outside)]
-    native, traces = _natives(view, own, stall_timeout), _traces(view, own, since)
+    native, traces = _natives(view, own, stall_timeout), _traces(graph, own, since)
     survey = {pid for pid, process in involved.items() if process.surveyed_at < since}
     survey |= {pid for pid, _ in traces}
     wanted.native |= native

@@ -37,6 +37,8 @@ def _of_circle(thread: ThreadHistory) -> Excuses:
     if not thread.has_state or (circle := thread.course.circle) is None:
         return {}
     noise = _RESTLESS | BULK | _UNSATURATED | {Activity.PRINTED, Activity.LOGGED}
+    # A long page arrives in other pieces each time. The loop's state shows what it received.
+    noise |= {Activity.ANSWERED}
     return dict.fromkeys(noise, circle.since)
 
 

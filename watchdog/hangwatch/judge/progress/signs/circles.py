@@ -27,26 +27,31 @@ class _Track:
     since: float
     rounds: int = 0
     seen: Seen = field(default_factory=Seen)
+    counted_at: int | None = None  # The offset of an inner loop whose advance can be read.
+
+    def _goes_back(self, before: Drivers, after: Drivers) -> bool:
+        """Within one turn, a frame only comes further."""
+        if before.offset is None or after.offset is None:
+            return False
+        if after.advance is not None:
+            self.counted_at = after.offset
+        if not before.offset == after.offset == self.counted_at:
+            return after.offset < before.offset
+        if before.advance is None:  # Its iterator ended as it was read, so this one is another.
+            return True
+        return after.advance is not None and after.advance < before.advance
 
     def goes_round(self, drivers: Drivers, now: float) -> bool:
         before, self.last = self.last, drivers
+        has_gone_back = self._goes_back(before, drivers)
         turns = (drivers.turns or 0) - (before.turns or 0)
         if turns < 0:  # It has ended, and been run again.
             self.seen = Seen()
         if self.seen.add(drivers.digest):
             self.since, self.rounds = now, 0
-        elif turns or _goes_back(before, drivers) or (not drivers.is_closed and drivers != before):
+        elif turns or has_gone_back or (not drivers.is_closed and drivers != before):
             self.rounds += 1
         return self.rounds >= _ROUNDS
-
-
-def _goes_back(before: Drivers, after: Drivers) -> bool:
-    """Within one turn, a frame only comes further."""
-    if before.offset is None or after.offset is None:
-        return False
-    if before.offset != after.offset or before.advance is None or after.advance is None:
-        return after.offset < before.offset
-    return after.advance < before.advance
 
 
 def _call(callers: tuple[Level, ...], state: FrameState) -> int | None:

@@ -25,9 +25,10 @@ def socket(waiting: Waiting) -> Link:
         peers = anything(waiting).pids
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
-        if not (peers or waiting.busy_children()) and (held := pipe(waiting)).cause == "pipe-held":
+        held, busy = pipe(waiting), [child.pid for child in waiting.busy_children()]
+        if held.cause == "pipe-held" and not peers and {*busy} <= {*held.pids}:
             return held
-        peers += [child.pid for child in waiting.busy_children()]
+        peers += busy
     holds_both_ends = waiting.wait.kind is Kind.SOCKET and ends == {waiting.process.pid}
     if holds_both_ends and (lost := waiting.failed(waiting.children())):
         return Link(lost, "lost-worker")
