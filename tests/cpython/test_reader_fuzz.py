@@ -14,7 +14,7 @@ from hangwatch.cpython.errors import Exhausted
 from hangwatch.cpython.heap import Heap
 from hangwatch.cpython.look import Look, Runtime
 from hangwatch.cpython.scope import Resolver
-from hangwatch.cpython.state import is_in_unknown_code, read_states
+from hangwatch.cpython.state import is_in_unknown_code, native_calls, read_states
 from hangwatch.linux.memory import Memory
 from tests.cpython.subjects import frame_of
 
@@ -146,7 +146,12 @@ def ask_for_states(look):
     with Heap(look) as heap:
         resolver = Resolver(heap, set())
         return [
-            (read_states(resolver, owner.frames), is_in_unknown_code(resolver, owner.frames[0]))
+            (
+                read_states(resolver, owner.frames),
+                is_in_unknown_code(
+                    resolver, owner.frames[0], native_calls(resolver, owner.frames[0])
+                ),
+            )
             for owner in heap.threads() + heap.tasks()
             if owner.frames
         ]
@@ -238,6 +243,9 @@ def test_damaged_bytecode_gives_only_unknowns(subject, poller):
             heap.allow(50_000)
             with contextlib.suppress(Exhausted):
                 (state,) = read_states(resolver, [frame])
-                assert is_in_unknown_code(resolver, frame) in (True, False), seed
+                assert is_in_unknown_code(resolver, frame, native_calls(resolver, frame)) in (
+                    True,
+                    False,
+                ), seed
                 looping += bool(state.loops)
     assert looping >= ROUNDS, "too little of the damage got past the decoder"
