@@ -5,7 +5,7 @@ If they come back to values that they have had, the loop is going round in a cir
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from hangwatch.cpython.code import Op
 from hangwatch.cpython.digests import WHOLE_TEXT, combined
@@ -75,7 +75,8 @@ def _cursors(shape: Shape) -> dict[Statement, set[str]]:
     return {call: names for call, names in fed.items() if names and answers[call] - names}
 
 
-def _carries_on(shape: Shape, deciding: Sequence[Statement], mutable: Collection[str]) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _carries_on(shape: Shape, deciding: tuple[Statement, ...], mutable: frozenset[str]) -> bool:
     """Whether a turn works on what the last one left. Otherwise an exception is meant to end it."""
     known = {*deciding}
     inputs = {each: {*_inputs(shape, each, mutable)[:-1]} & known for each in deciding}

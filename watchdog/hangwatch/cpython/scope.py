@@ -141,9 +141,10 @@ class Resolver:
 
     def callees(self, statement: Statement, scope: Scope) -> Iterator[Callee]:
         found = [self.find(path, scope) for path in statement.paths]
+        given = _values(found)
         for each in found:
             if each.callee and (Op.CALL in statement.ops or each.is_property):
-                yield each.callee._replace(given=_values(found))
+                yield each.callee._replace(given=given)
 
     def scope_of(self, callee: Callee) -> Scope:
         first = callee.code.arguments[:1] if callee.code and callee.receiver else ()

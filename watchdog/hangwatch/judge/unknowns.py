@@ -81,7 +81,7 @@ def _serves_unseen_callers(graph: UnitGraph, node: LocalWaiter, quiet_since: flo
         return False
     sockets = filter(None, map(process.resources.get, node.wait.reads))
     is_called = any(thread.last.get(kind, NEVER) > quiet_since + 2 for kind in LIGHT)
-    is_called |= any(trace.accepted for trace in thread.traces[-2:])
+    is_called |= any(trace.accepted for trace in thread.traces)
     is_vain = process.deeds_of(thread).vain_since is not None
     return any(socket.listening for socket in sockets) and is_called and not is_vain
 
