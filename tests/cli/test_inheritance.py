@@ -37,7 +37,8 @@ SHIELDS = """
 )
 def test_its_state_is_the_same(sandbox, shell, setup, wrapper):
     sandbox.write("state", f"exec >$1; {STATE} | grep -v -E '^(HANGWATCH|_=)' | sort")
-    both = f"{wrapper} {HANGWATCH} run bash state watched; {wrapper} bash state plain; :"
+    plain = f"TORCH_FR_BUFFER_SIZE=2000 {wrapper} bash state plain"
+    both = f"{wrapper} {HANGWATCH} run bash state watched; {plain}; :"
     sandbox.run(shell, "-c", f"{setup}; {both}")
     assert sandbox.await_file("watched") == sandbox.await_file("plain")
 
@@ -114,7 +115,11 @@ def test_a_script_on_the_path_runs_as_the_calling_shell_would_run_it(sandbox):
 
 def test_an_empty_environment_gains_only_our_variables(sandbox):
     lines = sandbox.run("env", "-i", HANGWATCH, "run", "env").stdout.split()
-    assert [line.partition("_")[0] for line in lines] == ["HANGWATCH"] * 2
+    assert [line.partition("=")[0] for line in lines] == [
+        "HANGWATCH_WATCHER",
+        "HANGWATCH_LEDGER_FILE",
+        "TORCH_FR_BUFFER_SIZE",
+    ]
 
 
 def test_pythoninspect_is_for_the_job(sandbox):

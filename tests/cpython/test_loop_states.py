@@ -115,7 +115,26 @@ def test_a_for_loop_counts_down(job):
         first = job.start(f"for item in {items}: turn.wait()").loop
         assert first.countdowns == (Countdown(left=4),), items
         assert (first.is_finite, first.is_endless, first.is_timed) == (True, False, False), items
-        assert job.step().loop == msgspec.structs.replace(first, countdowns=(Countdown(left=3),))
+        turns = tuple(count + 1 for count in first.turns)
+        assert job.step().loop == msgspec.structs.replace(
+            first, countdowns=(Countdown(left=3),), turns=turns
+        )
+
+
+@cases(
+    ("body", "shared"),
+    a_share_by_stride=("for i in range(rank, 99 + rank, 2): turn.wait()", 0),
+    a_share_by_block=("for i in range(50 * rank, 50 * rank + 50): turn.wait()", 1),
+    numbered=("for i, x in enumerate(iter(int, 1)): turn.wait()", 0),
+    shards=("for x in [0] * (5 + rank): turn.wait()", 0),
+    counted=("n = m = 0\nwhile True:\n    turn.wait()\n    if not rank: m += 1\n    n += 1", 0),
+)
+def test_ranks_in_one_turn_share_a_count_that_rises(job, body, shared):
+    counts = []
+    for rank in (0, 1):
+        counts.append([job.start(body, f"rank = {rank}").loop.turns, job.step().loop.turns])
+    first = counts[0][0][shared]
+    assert [[turns[shared] for turns in own] for own in counts] == [[first, first + 1]] * 2
 
 
 @cases(

@@ -9,6 +9,7 @@ import sys
 import zmq
 from msgspec.structs import asdict
 
+from benchmarks.accuracy import gpu
 from hangwatch.bus import hub_protocol as protocol
 from hangwatch.cluster.wire import Finding, FleetIncident, Ruling
 from hangwatch.config.settings import Settings
@@ -78,6 +79,23 @@ def test_the_agent_and_run_share_an_incident_over_loopback(sandbox, cleanup, tmp
     for copy in copies:
         assert [(each["rank"], each["pid"]) for each in copy["culprits"]] == [(1, culprit.pid)]
     assert is_running(culprit.pid)
+
+
+def test_the_rank_that_is_behind_on_its_gpu_is_named_from_another_node(sandbox):
+    gpu.compile_library(gpu.RUNTIME, sandbox.folder / "libcudart.so.12")
+    program = """
+        import ctypes
+        for step in range(9):
+            ctypes.CDLL("./libcudart.so.12").cudaStreamSynchronize(-1 if step == {} else 0)
+    """
+    hub = RunningHub(sandbox, "tcp://127.0.0.1:*")
+    sandbox.write("train.py", program.format("int(__import__('os').environ['STEP'])"))
+    starts = [f"import os; os.environ['STEP'] = '{step}'; import train" for step in (5, 4)]
+    folders, runs = start_ranks(sandbox, hub.endpoint, "--stall-timeout 3", *starts)
+    assert [run.wait(PATIENCE) for run in runs] == [124, 124]
+    for copy in (stored(folder)[0] for folder in folders):
+        assert (copy["cause"], [each["rank"] for each in copy["culprits"]]) == ("device-wait", [1])
+        assert "rank 1 is 1 turn of a loop behind rank 0" in copy["summary"]
 
 
 def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):

@@ -82,12 +82,101 @@ def test_what_may_clear_on_the_culprits_node_is_spared_on_all():
     assert fleet.findings[0].spared == "not ended: it sleeps (rank 1 on n1)"
 
 
-def test_ranks_that_all_wait_on_their_gpus_are_never_ended():
+def on_turn(turn):
+    return replace(GPU, loops=(("train:10", (turn,)),))
+
+
+def called_from(function):
+    return replace(GPU, callers=((function, 7),))
+
+
+@pytest.mark.parametrize(
+    ("states", "ranks", "spared"),
+    [
+        ([GPU, GPU], [], "one long GPU kernel"),
+        ([on_turn(4), on_turn(3)], [1], None),
+        ([on_turn(4), on_turn(3), on_turn(3)], [0], None),
+        ([on_turn(4), on_turn(2), on_turn(3)], [1], None),
+        ([called_from("train"), called_from("test"), called_from("train")], [1], None),
+        ([called_from("train"), called_from("test")], [0, 1], None),
+        # As a node of the first release reports it.
+        ([called_from("train"), GPU, on_turn(2)], [], "one long GPU kernel"),
+        ([on_turn(4), replace(on_turn(3), gpu_works=True)], [1], "a GPU is still moving data"),
+    ],
+)
+def test_ranks_that_all_wait_on_their_gpus(states, ranks, spared):
+    fleet = fleet_of(len(states))
+    for node, state in zip(fleet.nodes, states, strict=True):
+        node.stall(state)
+    assert fleet.verdict() == ("device-wait", [(f"n{rank}", rank) for rank in ranks])
+    (finding,) = fleet.findings
+    assert finding.innocent is None
+    assert spared in finding.spared if spared else finding.spared is None
+
+
+def log(name, finished, unfinished=0, backend="nccl"):
+    entries = (
+        Collective(sequence=n, operation="all_reduce", finished=n <= finished, site=("t.py", 9))
+        for n in range(1, finished + unfinished + 1)
+    )
+    return GroupRecord(name=name, collectives=tuple(entries), backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("records", "ranks", "words"),
+    [
+        pytest.param(
+            [[log("1", 2, 5)], [log("1", 2)], []],
+            [1],
+            "rank 1 did not enter collective #3 of group 1 (all_reduce at t.py:9)",
+            id="a bystander is not blamed",
+        ),
+        pytest.param(
+            [[log("1", 2, 5)], [log("1", 2, 1)]],
+            [],
+            "every rank has entered collective #3 of group 1",
+            id="the network",
+        ),
+        pytest.param(
+            [[log("1", 0, 1)], [log("1", 9, backend="gloo")]],
+            [1],
+            "rank 1 did not enter collective #1",
+            id="each backend counts for itself",
+        ),
+        pytest.param(
+            [[log("2", 0, 1), log("1", 0, 1)], [log("2", 0, 1), log("1", 0)], [log("2", 0)]],
+            [2],
+            "rank 2 did not enter collective #1 of group 2",
+            id="what is queued behind the first",
+        ),
+    ],
+)
+def test_an_unfinished_collective_is_more_than_one_long_kernel(records, ranks, words):
+    fleet = fleet_of(len(records))
+    for node, own in zip(fleet.nodes, records, strict=True):
+        node.stall(GPU, logs=(own,))
+    assert fleet.verdict() == ("device-wait", [(f"n{rank}", rank) for rank in ranks])
+    assert words in fleet.findings[0].incident.summary
+    assert fleet.findings[0].spared is None
+
+
+@pytest.mark.parametrize(("left", "ranks"), [(1, [0]), (2, [2])], ids=["one", "most"])
+def test_ranks_that_have_left_are_blamed_unless_most_have(left, ranks):
+    fleet = fleet_of(left + 1)
+    for node in fleet.nodes[:left]:
+        node.stall(waits("MPI_Finalize", leaves=True))
+    fleet.nodes[-1].stall(waits())
+    assert fleet.verdict()[1] == [(f"n{rank}", rank) for rank in ranks]
+
+
+def test_a_nodes_driver_is_a_finding():
     fleet = fleet_of(2)
     for node in fleet.nodes:
         node.stall(GPU)
-    assert fleet.verdict() == ("device-wait", [])
-    assert "every rank waits on its GPU" in fleet.findings[0].innocent
+    node.change(evidence=replace(node.part.evidence, driver="GPU 3 has fallen off the bus"))
+    fleet.run()
+    assert "on n1, GPU 3 has fallen off the bus" in fleet.findings[0].incident.summary
+    assert "Xid" in fleet.findings[0].incident.advice
 
 
 def test_a_rank_that_no_node_reports_is_not_blamed_and_leaves_doubt():

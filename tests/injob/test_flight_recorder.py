@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -7,9 +8,10 @@ import threading
 import pytest
 
 from hangwatch.errors import HangwatchError
-from hangwatch.observe import flight_recorder
-from hangwatch.observe.flight_recorder import MAX_COLLECTIVES, parse_dumps, read_recorder
 from hangwatch.observe.inside_model import Collective, GroupRecord
+from hangwatch.observe.recorder import server as recorder_server
+from hangwatch.observe.recorder.entries import MAX_COLLECTIVES
+from hangwatch.observe.recorder.server import parse_dumps, read_from_server
 from tests.injob.jobs import PATIENCE, PROGRAMS, finish, paused, resume, wait_for
 
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -22,12 +24,12 @@ def test_hung_ranks_show_who_is_behind(jobs):
     behind = paused(job)
 
     def collectives(pid):
-        (group,) = read_recorder(pid, jobs.channel(pid).read().recorder_socket, PATIENCE)
+        (group,) = read_from_server(pid, jobs.channel(pid).read().recorder_socket, PATIENCE)
         return group.collectives
 
     wait_for(lambda: collectives(job.pid)[-1].operation == "broadcast")
     ahead = collectives(job.pid)
-    assert len(ahead) == MAX_COLLECTIVES
+    assert len(collectives(behind)) == MAX_COLLECTIVES
     assert (ahead[-1].sizes, ahead[-1].dtypes, ahead[-1].finished) == (
         ((3, 4),),
         ("Double",),
@@ -50,7 +52,7 @@ def test_the_jobs_own_server_is_read_and_ours_does_not_hold_up_exit(jobs):
         "with _worker_server('own.sock'): dist.barrier(); pause()\n"
         "dist.destroy_process_group()"
     )
-    (group,) = read_recorder(paused(job), "own.sock", PATIENCE)
+    (group,) = read_from_server(paused(job), "own.sock", PATIENCE)
     assert [collective.operation for collective in group.collectives] == ["barrier"]
     resume(job)
     finish(job)
@@ -94,9 +96,12 @@ def test_nccl_dump():
         Collective(sequence=1, operation="all_reduce", finished=True),
         Collective(sequence=2, operation="broadcast"),
     )
+    barrier = Collective(sequence=9, operation="barrier", finished=True)
+    seventh = functools.partial(GroupRecord, name="7", ranks=(2, 3), description="tensor_parallel")
     assert parse_dumps([json.dumps(dump).encode() for dump in (gloo, nccl)]) == (
-        GroupRecord(name="7", ranks=(2, 3), collectives=collectives),
+        seventh(backend="gloo", collectives=(barrier,)),
         GroupRecord(name="8", ranks=(3,)),
+        seventh(backend="nccl", collectives=collectives),
     )
 
 
@@ -130,11 +135,11 @@ def test_bad_replies_give_their_reason(server, monkeypatch, reply, reason):
                     client.recv(4096)
                     client.sendall(reply)
 
-    monkeypatch.setattr(flight_recorder, "MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr(recorder_server, "MAX_REPLY_BYTES", 100_000)
     (thread := threading.Thread(target=answer)).start()
     try:
         with pytest.raises(HangwatchError, match=reason):
-            read_recorder(os.getpid(), "server.sock", PATIENCE)
+            read_from_server(os.getpid(), "server.sock", PATIENCE)
     finally:
         server.shutdown(socket.SHUT_RDWR)
         thread.join()
@@ -142,7 +147,7 @@ def test_bad_replies_give_their_reason(server, monkeypatch, reply, reason):
 
 def test_a_silent_server_meets_the_deadline(server):
     with pytest.raises(HangwatchError, match=r"no answer within 0\.05s"):
-        read_recorder(os.getpid(), "server.sock", 0.05)
+        read_from_server(os.getpid(), "server.sock", 0.05)
 
 
 def test_only_the_processs_own_socket_is_asked(jobs, server):
@@ -153,6 +158,6 @@ def test_only_the_processs_own_socket_is_asked(jobs, server):
         ("/proc/self/fd/0", "not a socket"),
     ]:
         with pytest.raises(HangwatchError, match=reason):
-            read_recorder(pid, path, PATIENCE)
+            read_from_server(pid, path, PATIENCE)
     with server.accept()[0] as client:
         assert client.recv(1) == b""

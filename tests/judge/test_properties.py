@@ -15,7 +15,7 @@ HUNG = [name for name in all_names() if name.startswith("hung/")]
 _IDS = {
     "pid", "ppid", "parent", "root", "inner_pid", "tid", "inner_tid", "child", "joins",
     "readers", "writers", "lockers", "stacks", "native", "traces", "survey", "job_ancestors",
-    "absent_peers", "outside_ranks",
+    "absent_peers", "outside_ranks", "samples",
 }  # fmt: skip
 _UNORDERED = {"processes", "exits", "resources", "stacks", "readers", "writers", "lockers"}
 

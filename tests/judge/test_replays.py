@@ -6,7 +6,6 @@ import pytest
 
 from benchmarks.accuracy.harness import Case, all_names, verdict_faults
 from hangwatch.explain.decisions import decision_text
-from hangwatch.incident.model import Gpu
 from hangwatch.judge.decision import Reason
 from hangwatch.judge.judge import SUSPICION_SECONDS, Judge
 from hangwatch.judge.policy import confidence, decide
@@ -281,15 +280,6 @@ def test_a_detached_helper_that_does_no_work_hides_no_hang():
         return replace(process, threads=(), cpu_ns=0)
 
     assert verdict_of("healthy/polls_for_detached_helper", idle).cause == "no-progress"
-
-
-def with_gpu(utilisation):
-    return lambda process: replace(process, gpus=(Gpu(device=0, utilisation=utilisation),))
-
-
-def test_kernels_are_work_unless_the_ranks_wait_for_each_other():
-    assert verdict_of("hung/polls_for_ever", with_gpu(90)) is None
-    assert verdict_of("hung/spinning_device_wait", with_gpu(100)).cause == "device-wait"
 
 
 def test_beats_that_stop_while_it_works_are_reported_and_never_ended():

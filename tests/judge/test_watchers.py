@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hangwatch.config.settings import Settings
 from hangwatch.judge.judge import Judge
 from hangwatch.judge.progress.onlookers import only_looks_on
-from hangwatch.libraries.watchers import TRACER_ARGUMENTS
+from hangwatch.libraries.watchers import TRACER
 from hangwatch.linux import procfs
 from hangwatch.linux.model import Blocked
 from hangwatch.linux.table import ProcessTable
@@ -51,7 +51,7 @@ def assessed(processes_at, outside_ranks=(), exits=()):
         (("python", "-u", "-m", "hangwatch", "run", "make"), False),
         (("/env/bin/py-spy", "dump", "--pid", "10"), False),
         (("py-spy",), False),
-        (("python", *TRACER_ARGUMENTS, "10", "1.5", "/src"), False),
+        (("python", *TRACER, "10", "1.5", "/src"), False),
         (("python", "/env/bin/hangwatch", "attach", "77"), True),
         (("py-spy", "record", "--pid", "77"), True),
         (("python", "/env/bin/hangwatch", "triage", "run"), True),

@@ -13,12 +13,13 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.accuracy.record import neutral
+from hangwatch.judge.spinning import weigh
 from hangwatch.judge.stacks import read_threads
 from hangwatch.libraries.matching import match_native, match_python, native_rules, python_rules
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
-from hangwatch.observe.model import Request, Stack
+from hangwatch.observe.model import Request, Samples, Stack
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import read_origin
 from tests.support import Sandbox, wait_for
@@ -41,6 +42,12 @@ def _matches(stacks):
 
 def rules_shown(stacks):
     return {rule for _, rule in _matches(stacks)}
+
+
+def rules_sampled(looks):
+    stacks = (stack for look in looks for each in look.samples for stack in each.stacks)
+    found = (weigh(Samples(pid=0, tid=0, stacks=(stack,))).match for stack in stacks)
+    return {match.rule.name for match in found if match}
 
 
 def rules_named(stacks):

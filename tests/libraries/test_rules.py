@@ -9,11 +9,17 @@ import pytest
 
 from hangwatch import libraries
 from hangwatch.cluster import convert
-from hangwatch.libraries.matching import all_libraries, native_rules, program_of, python_rules
+from hangwatch.libraries.matching import (
+    all_libraries,
+    callee_rules,
+    native_rules,
+    program_of,
+    python_rules,
+)
 from hangwatch.libraries.rules import Program
 from tests.support import ROOT
 
-RULES = (*native_rules(), *python_rules())
+RULES = (*native_rules(), *python_rules(), *callee_rules())
 NEW_LIBRARY = """
 from hangwatch.libraries.rules import Kind, Library, WaitRule
 LIBRARY = Library(

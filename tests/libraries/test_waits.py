@@ -13,6 +13,7 @@ from tests.libraries.record import (
     RULES,
     load,
     rules_named,
+    rules_sampled,
     rules_shown,
     unmatched,
 )
@@ -25,10 +26,11 @@ def recorded(name):
 
 
 def test_every_rule_has_a_recorded_example():
-    looks = (seen for name in all_names() for seen in cases.load(name).observations)
-    stacks = [stack for look in looks if isinstance(look, Look) for stack in look.stacks]
+    observations = (seen for name in all_names() for seen in cases.load(name).observations)
+    looks = [seen for seen in observations if isinstance(seen, Look)]
+    stacks = [stack for look in looks for stack in look.stacks]
     stacks += [stack for name in NAMES for stack in recorded(name)]
-    assert RULES - rules_shown(stacks) == set()
+    assert RULES - rules_shown(stacks) - rules_sampled(looks) == set()
 
 
 @pytest.mark.parametrize("name", NAMES)

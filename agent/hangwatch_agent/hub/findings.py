@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from hangwatch.cluster.wire import Evidence, Finding, FleetIncident, Opened, Sketch
-from hangwatch.explain import joined
+from hangwatch.explain import driver, joined
 from hangwatch.explain.advice import ADVICE
 from hangwatch.explain.describe import MAX_EDGES, MAX_FRAMES, MAX_PROCESSES
 from hangwatch.incident.model import (
@@ -174,6 +174,8 @@ def make_finding(verdict: GroupVerdict, opened: Opened, quiet: float) -> Finding
         described.notes.insert(0, joined.culprits_cut(MAX_CULPRITS, (c.rank for c in culprits)))
     gaps = gaps_in(verdict.silent, verdict.unread, verdict.missing)
     said = joined.clauses(graph, quiet, verdict.deadline.text if verdict.deadline else None, gaps)
+    faults = [(m.label, m.evidence.driver) for m in members if m.evidence and m.evidence.driver]
+    said += joined.driver_faults(faults)
     # The incident takes its host, test and job from a culprit's node where it can.
     by_interest = [*(verdict.members[each.rank] for each in culprits), *members]
     home = next((member for member in by_interest if member.evidence), members[0])
@@ -189,7 +191,7 @@ def make_finding(verdict: GroupVerdict, opened: Opened, quiet: float) -> Finding
         confidence=verdict.confidence,
         quiet_seconds=round(quiet, 1),
         evidence=(joined.no_work(len(graph.reported), len(members), quiet), *said)[quiet < 1 :],
-        advice=ADVICE.get(verdict.cause),
+        advice=driver.ADVICE if faults else ADVICE.get(verdict.cause),
         job=home.evidence.job if home.evidence else None,
         waits=tuple(islice(_edges(verdict, listed), MAX_EDGES)),
         stack_groups=tuple(described.stack_groups(listed)),

@@ -12,7 +12,7 @@ from hangwatch.judge import policy
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.job.ranks import Claim
 from hangwatch.judge.waits.joined_graph import JoinedGraph, ReportedRank
-from hangwatch.judge.waits.peers import Peer
+from hangwatch.judge.waits.peers import LoopTurns, Peer
 from hangwatch_agent.hub.joining import RankGroup
 from hangwatch_agent.hub.members import Member
 
@@ -33,6 +33,9 @@ def _reported(member: Member, rank: int, state: RankState | None) -> ReportedRan
         exited_at=None if state.exited is None else member.evidence_at - state.exited,
         exit_code=state.exit_code,
         records=_log_from_wire(evidence.logs[state.log]),
+        callers=state.callers,
+        loops=tuple(LoopTurns(*loop) for loop in state.loops),
+        gpu_works=state.gpu_works,
     )
     if (obstacle := state.obstacle) is None:
         return ReportedRank(rank, member.label, part.ranks[rank], peer)
@@ -78,10 +81,8 @@ class GroupVerdict:
     @property
     def never_ended(self) -> str | None:
         """Why no policy ends it, in the words that the wire carries."""
-        if newer := next(self._not_understood(), None):
-            return decision_text(spare(Reason.NEW_TO_THE_HUB, newer))
-        decision = policy.all_wait_on_gpus(self.graph, self.cause)
-        return decision_text(decision) if decision else None
+        newer = next(self._not_understood(), None)
+        return decision_text(spare(Reason.NEW_TO_THE_HUB, newer)) if newer else None
 
     @property
     def spared(self) -> str | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hangwatch.act import kill
 from hangwatch.act.chase import Chase
-from hangwatch.act.keep import is_kept
+from hangwatch.act.keep import is_kept, keeps_its_descendants
 from hangwatch.act.kill import Victim
 from hangwatch.incident.model import Action
 from hangwatch.libraries.matching import program_of
@@ -60,12 +60,11 @@ class Ender:
     def kept(self) -> set[int]:
         """The pids to spare, with their descendants. A kept root does not spare the whole job."""
         members = self._lineage.members
-        facts = {pid: self._read(pid) for pid in members}
-        matching = {
-            pid for pid, f in facts.items() if is_kept(" ".join(f.argv), f.variables, self._keep)
-        }
+        facts = {pid: (" ".join((f := self._read(pid)).argv), f.variables) for pid in members}
+        matching = {pid for pid, each in facts.items() if is_kept(*each, self._keep)}
+        heads = {pid for pid in matching if keeps_its_descendants(*facts[pid], self._keep)}
         exempt = {pid for pid, m in members.items() if (pid, m.stat.start) in self._exempt}
-        return matching | self._lineage.below((matching - {self._lineage.root.pid}) | exempt)
+        return matching | self._lineage.below((heads - {self._lineage.root.pid}) | exempt)
 
     def _strays(self, test: str | None) -> set[int]:
         """Handed to us before we saw who started them, but still bearing the test's name."""

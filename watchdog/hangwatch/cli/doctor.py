@@ -15,11 +15,13 @@ from hangwatch.act import kill
 from hangwatch.cli.options import setting_flags
 from hangwatch.config.settings import Settings, load_settings
 from hangwatch.errors import HangwatchError
+from hangwatch.explain.driver import fault_text
 from hangwatch.incident import store
 from hangwatch.incident.model import NOT_PYTHON
 from hangwatch.linux import gpu, procfs, sockets
 from hangwatch.linux.access import stack_obstacle, tracing_remedy
 from hangwatch.linux.procfs import Stat
+from hangwatch.observe.driver import driver
 from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.process import ProcessReader
 from hangwatch.observe.stacks import StackReader, read_stack
@@ -129,7 +131,10 @@ def _checks(settings: Settings) -> Iterator[Check]:
         yield Check("ok", "incident folder", settings.incident_dir)
     except HangwatchError as error:
         yield Check("FAIL", "incident folder", f"{error}; to fix it, pass --incident-dir")
-    if gpu.is_available():
+    reading = driver.reading(patience=gpu.DEADLINE + 1)
+    if reading and reading.fault:
+        yield Check("FAIL", "GPU use", fault_text(reading.fault))
+    elif reading:
         yield Check("ok", "GPU use")
     else:
         yield Check(

@@ -91,6 +91,7 @@ def wait_to_wire(wait: Wait | None) -> wire.Wait | None:
         row=_row_of(wait),
         operation=wait.operation,
         peer=wait.peer,
+        leaves=Trait.LEAVES in wait.traits,
     )
 
 
@@ -102,7 +103,8 @@ def wait_from_wire(wait: wire.Wait | None) -> Wait | None:
         kind=_KINDS_BY_WIRE.get(wait.kind, Kind.UNKNOWN),
         calls=(wait.what,),
         rule=rule,
-        traits=rule.traits if rule else Trait.NONE,
+        traits=(rule.traits if rule else Trait.NONE)
+        | (Trait.LEAVES if wait.leaves else Trait.NONE),
         operation=wait.operation,
         peer=wait.peer,
     )
@@ -113,6 +115,8 @@ def log_to_wire(records: Iterable[GroupRecord]) -> tuple[wire.GroupRecord, ...]:
         wire.GroupRecord(
             name=record.name,
             ranks=record.ranks,
+            backend=record.backend,
+            description=record.description,
             collectives=tuple(
                 wire.Collective(
                     sequence=entry.sequence,
@@ -120,6 +124,7 @@ def log_to_wire(records: Iterable[GroupRecord]) -> tuple[wire.GroupRecord, ...]:
                     sizes=entry.sizes,
                     dtypes=entry.dtypes,
                     finished=entry.finished,
+                    site=entry.site,
                 )
                 for entry in record.collectives
             ),
@@ -133,6 +138,8 @@ def log_from_wire(records: Iterable[wire.GroupRecord]) -> tuple[GroupRecord, ...
         GroupRecord(
             name=record.name,
             ranks=record.ranks,
+            backend=record.backend,
+            description=record.description,
             collectives=tuple(
                 Collective(
                     sequence=entry.sequence,
@@ -140,6 +147,7 @@ def log_from_wire(records: Iterable[wire.GroupRecord]) -> tuple[GroupRecord, ...
                     sizes=entry.sizes,
                     dtypes=entry.dtypes,
                     finished=entry.finished,
+                    site=entry.site,
                 )
                 for entry in record.collectives
             ),

@@ -9,6 +9,7 @@ from hangwatch.cluster.convert import cause_to_wire, log_to_wire, process_to_wir
 from hangwatch.cluster.wire import Evidence, GroupRecord, Obstacle, RankState, Sketch
 from hangwatch.explain.decisions import decision_text
 from hangwatch.explain.describe import MAX_PROCESSES, describe_processes, describe_stall
+from hangwatch.explain.driver import fault_text
 from hangwatch.incident.model import Frame, Incident, Process
 from hangwatch.judge import policy
 from hangwatch.judge.job.groups import Group
@@ -74,6 +75,9 @@ def gather(
                 exit_code=peer.exit_code,
                 log=_position(logs, log_to_wire(peer.records)),
                 obstacle=obstacle,
+                callers=peer.callers,
+                loops=tuple((loop.name, loop.turns) for loop in peer.loops),
+                gpu_works=peer.gpu_works,
             )
         )
     stacks: dict[tuple[Frame, ...], int] = {}
@@ -92,4 +96,5 @@ def gather(
         notes=tuple(notes),
         test=next(filter(None, map(view.test, group.ranks)), None),
         job=blank.job,
+        driver=fault_text(fault) if (fault := view.history.driver_fault) else None,
     )

@@ -38,7 +38,8 @@ class Rendezvous(Plain, frozen=True, kw_only=True):
 
 class Wait(Plain, frozen=True, kw_only=True, omit_defaults=False):
     """What a rank waits in. `operation` is what ranks must agree on, and `peer` the rank named in
-    a send or recv. `row` names the library's rule that recognised the wait.
+    a send or recv. `row` names the library's rule that recognised the wait. It `leaves` if the rank
+    has finished, and waits only for the others to do so.
 
     Only those, `kind` and `what` are read. The other fields are always sent as their defaults.
     """
@@ -55,6 +56,7 @@ class Wait(Plain, frozen=True, kw_only=True, omit_defaults=False):
     path: str | None = None
     child: int | None = None
     one_sleep: float | None = None
+    leaves: bool = False
 
 
 class Collective(Plain, frozen=True, kw_only=True, omit_defaults=False):
@@ -65,6 +67,7 @@ class Collective(Plain, frozen=True, kw_only=True, omit_defaults=False):
     sizes: tuple[tuple[int, ...], ...] = ()
     dtypes: tuple[str, ...] = ()
     finished: bool = False
+    site: tuple[str, int | None] | None = None
 
 
 class GroupRecord(Plain, frozen=True, kw_only=True, omit_defaults=False):
@@ -73,6 +76,8 @@ class GroupRecord(Plain, frozen=True, kw_only=True, omit_defaults=False):
     name: str
     ranks: tuple[int, ...] = ()
     collectives: tuple[Collective, ...] = ()
+    backend: str = ""
+    description: str = ""
 
 
 class Sketch(Plain, frozen=True, kw_only=True):
@@ -95,7 +100,11 @@ class Obstacle(Plain, frozen=True, kw_only=True):
 
 
 class RankState(Plain, frozen=True, kw_only=True):
-    """`log` is the position of its Flight Recorder's entries in `Evidence.logs`."""
+    """`log` is the position of its Flight Recorder's entries in `Evidence.logs`.
+
+    `callers` are the functions and lines that led to its `site`, and `loops` the counts of each
+    loop that it is in. `gpu_works` if its GPU has lately moved memory.
+    """
 
     rank: RankNumber
     wait: Wait | None = None
@@ -104,10 +113,16 @@ class RankState(Plain, frozen=True, kw_only=True):
     exit_code: int | None = None
     log: Index = 0
     obstacle: Obstacle | None = None
+    callers: tuple[tuple[str, int | None], ...] = ()
+    loops: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    gpu_works: bool = False
 
 
 class Evidence(Plain, frozen=True, kw_only=True):
-    """A suspicious part, looked at closely. Ranks share alike stacks and logs."""
+    """A suspicious part, looked at closely. Ranks share alike stacks and logs.
+
+    `driver` says what is wrong with the node's GPU driver.
+    """
 
     ranks: tuple[RankState, ...]
     sketches: tuple[Sketch, ...] = ()
@@ -116,6 +131,7 @@ class Evidence(Plain, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     test: str | None = None
     job: Job | None = None
+    driver: str | None = None
 
     def __post_init__(self) -> None:
         has_logs = all(rank.log < len(self.logs) for rank in self.ranks)

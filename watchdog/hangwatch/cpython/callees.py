@@ -88,6 +88,11 @@ def callee(look: Look, address: int) -> Callee | None:
                 address, receiver = look.words(address + BODY, 2)
             case "wrapper":
                 address = look.word(address + BODY)
+            case _ if look.type_of(address).name.endswith("cython_function_or_method"):
+                # It begins as a built-in does or, under the limited API, with a pointer to one.
+                inner = look.word(address + BODY)
+                is_limited = look.type_of(inner).kind == "builtin"
+                return _builtin(look, inner if is_limited else address, receiver)
             case _:
                 break
     return None

@@ -42,6 +42,7 @@ class _Decoded(NamedTuple):
     instructions: tuple[Instruction, ...]
     loops: dict[int, bytecode.Loops]
     awaited: dict[int, int]
+    called: dict[int, int]
 
 
 class Code:
@@ -82,6 +83,10 @@ class Code:
         """The place on the stack of what an `await` or a `yield from` at `offset` waits for."""
         return self._decoded.awaited.get(offset)
 
+    def called_at(self, offset: int) -> int | None:
+        """The first of the two places on the stack that may hold what a call at `offset` calls."""
+        return self._decoded.called.get(offset)
+
     def position(self, pointer: int) -> tuple[int, int | None]:
         """The instruction and the line that a frame is at, if it points at this offset."""
         if (position := self._positions.get(pointer)) is None:
@@ -121,7 +126,7 @@ class Code:
         try:
             return self._decode()
         except (bytecode.Corrupt, IndexError):
-            return _Decoded((), {}, {})
+            return _Decoded((), {}, {}, {})
 
     def _decode(self) -> _Decoded:
         minor, contents = self._layout.minor, self._contents
@@ -138,4 +143,12 @@ class Code:
                 awaited[offset] = stacks[offset].depth - 2
             before = opcode.name
         loops = {offset: stack.loops for offset, stack in stacks.items() if stack.loops}
-        return _Decoded(tuple(translate(steps, handlers, operands)), loops, awaited)
+        instructions = tuple(translate(steps, handlers, operands))
+        calls = {each.offset for each in instructions if each.op is Op.CALL} & stacks.keys()
+        # A call's result takes the place of what it called.
+        called = {
+            offset: stacks[offset].depth + opcode.stack_effect(argument) - 1
+            for offset, opcode, argument, _ in steps
+            if offset in calls
+        }
+        return _Decoded(instructions, loops, awaited, called)

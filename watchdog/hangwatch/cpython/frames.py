@@ -104,6 +104,17 @@ def generator_frame(look: Look, address: int) -> PyFrame | None:
         return None
 
 
+def called(frame: PyFrame) -> int:
+    place = frame.code.called_at(frame.offset)
+    return 0 if place is None or place < 0 else frame.on_stack(place) or frame.on_stack(place + 1)
+
+
+def line_of(look: Look, code: int, last_instruction: int) -> tuple[str, int | None] | None:
+    """The file and line of a code object's address and a frame's `f_lasti`."""
+    loaded = code_at(look, code)
+    return (loaded.code.file, loaded.code.line_at(last_instruction)) if loaded else None
+
+
 def awaited(frame: PyFrame) -> int:
     place = frame.code.awaited_at(frame.offset)
     return 0 if place is None else frame.on_stack(place)

@@ -160,6 +160,24 @@ class Heap:
     def callee(self, address: int) -> Callee | None:
         return callees.callee(self._look, address)
 
+    def called_by(self, frame: PyFrame) -> Callee | None:
+        """What the frame is in a call of."""
+        return self.callee(frames.called(frame))
+
+    def line_of(self, code: int, last_instruction: int) -> tuple[str, int | None] | None:
+        return frames.line_of(self._look, code, last_instruction)
+
+    def module(self, name: str) -> int:
+        return attributes.module(self._look, name)
+
+    def dict_values(self, address: int, limit: int) -> list[int]:
+        pairs, _ = dicts.ends(self._look, dicts.table_of(self._look, address), limit)
+        return [value for _, value in pairs]
+
+    def turns(self, iterator: int) -> list[int]:
+        """Numbers that each rise with every item, and that its peers in other ranks may share."""
+        return iterators.turns(self._look, iterator)
+
     def digest(
         self, address: int, depth: int, *, blur: Blur | None = None, floats: bool = True
     ) -> Digest:

@@ -101,6 +101,17 @@ def advance(look: Look, address: int) -> int | None:
     return None if count is None else -min(count, _BIG_COUNT)
 
 
+def turns(look: Look, address: int) -> list[int]:
+    name, members = _read(look, address)
+    if name in ("enumerate", "itertools.count"):
+        return [members[0]]
+    if name == "range_iterator":
+        # Ranks may share out one range by their starts, or take every n-th number of it.
+        done = members[0] if look.minor < 12 or not members[1] else members[0] // members[1]
+        return [done, -(_range_left(look, name, members) or 0)]
+    return [] if (count := advance(look, address)) is None else [count]
+
+
 def called(look: Look, address: int) -> int:
     """The function in `iter(function, sentinel)`."""
     return look.word(address + BODY) if look.type_of(address).native == "callable_iterator" else 0

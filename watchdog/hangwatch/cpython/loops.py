@@ -90,7 +90,22 @@ class LoopReader:
             received=self._assigned(shape, Origin.RECEIVED),
             drivers=DriverReader(self._resolver, self._frame).read(shape),
             asks=tuple(dict.fromkeys(exits.asks))[:_MAX_ASKS],
+            turns=() if is_installed(self._frame.code.file) else self._turns(shape, iterator),
         )
+
+    def _turns(self, shape: Shape, iterator: int) -> tuple[int, ...]:
+        """By its iterator, or else by what it counts on every turn. Only rank 0 may count more."""
+        if iterator and (turns := self._heap.turns(iterator)):
+            return tuple(turns)
+        steps = [s for s in shape.statements[:MAX_STATEMENTS] if s.numbers == [1]]
+        counters = (
+            step.target
+            for step in steps
+            if step.target and self.origins.of(step.target) is Origin.COUNTER
+            if not self._flow.conditions_of(step, shape)
+        )
+        values = (self._heap.number(self._resolver.find(c, self.scope).value) for c in counters)
+        return tuple(v for v in values if isinstance(v, int) and abs(v) < 1 << 62)[:MAX_COUNTDOWNS]
 
     def _raised_exits(self, shape: Shape, exits: "_Exits") -> None:
         """A loop with no test of its own is ended by what its calls raise."""
@@ -171,11 +186,12 @@ class LoopReader:
         for path, origin in origins.items():
             found = self._resolver.find(path, scope)
             value = found.callee.receiver if found.callee else found.value
+            if found.callee and value and path.steps:
+                kind = heap.native_type(value) if found.callee.code else heap.type_name(value)
+                exits.asks += [f"{kind}.{path.steps[-1].key}"] * (kind != "object")
             if found.callee and found.callee.code and origin not in DATA:
                 self._enter(found.callee, is_retry, exits, depth + 1)
                 continue
-            if found.callee and value and path.steps:
-                exits.asks.append(f"{heap.type_name(value)}.{path.steps[-1].key}")
             if not value or (found.missing is not None and origin not in DATA):
                 continue
             number = heap.number(value) if heap.type_name(value) != "bool" else None

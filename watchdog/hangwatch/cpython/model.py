@@ -1,4 +1,4 @@
-"""Where a Python frame's work stands, as keyed digests. None of the job's values is kept."""
+"""Where a Python frame's work stands, as counts and keyed digests. No other value is kept."""
 
 from hangwatch.libraries.rules import Effect
 from hangwatch.linux.model import Observation
@@ -40,7 +40,8 @@ class Loop(Observation, frozen=True, kw_only=True):
     random numbers are in none of them. `is_taking` if it is waiting for its next item now.
 
     `effects` are those of all its calls, and `asks` are the native methods that its exit tests
-    call, as `TYPE.NAME`. It `is_timed` if only the clock ends it.
+    call, as `TYPE.NAME`. It `is_timed` if only the clock ends it. `turns` are numbers that rise
+    as it goes on, by which ranks are compared.
     """
 
     start: int
@@ -55,6 +56,7 @@ class Loop(Observation, frozen=True, kw_only=True):
     effects: tuple[Effect, ...] = ()
     asks: tuple[str, ...] = ()
     drivers: Drivers | None = None
+    turns: tuple[int, ...] = ()
 
 
 class FrameState(Observation, frozen=True, kw_only=True):

@@ -16,8 +16,8 @@ ADVICE: dict[Cause, str] = {
         "DDP's join()."
     ),
     "device-wait": (
-        "The GPU is probably waiting for the culprit in a collective: fix what the culprit is "
-        "stuck in."
+        "A GPU waits for earlier work, so look before this line: for a collective that not every "
+        "rank reached, or for a kernel that does not end."
     ),
     "deadlock": (
         "Break the cycle: take locks in one order, read a child's output before waiting, pair "

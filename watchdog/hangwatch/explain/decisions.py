@@ -9,7 +9,8 @@ _MAY_CLEAR = {
     Reason.KERNEL: "it waits for the kernel, often a disk or a network file system",
     Reason.UNSEEN_HOLDER: "it waits for a holder that cannot be seen from here",
     Reason.ONE_SLEEP: "it is in one sleep of {}",
-    Reason.LONG_KERNEL: "a rank may be in one long GPU kernel",
+    Reason.LONG_KERNEL: "it may be in one long GPU kernel",
+    Reason.GPU_WORKS: "a GPU is still moving data",
     Reason.MAY_BE_RELEASED: "a timer or a signal could end its loop",
     Reason.MAY_BE_GETTING_ON: "the loop in pid {} may be nearing an end that cannot be seen",
     Reason.UNSEEN_REPLIES: "pid {} gets replies that could not be compared",
@@ -33,7 +34,6 @@ _REASONS = {
         "part of the rank group is on another machine, and nothing is known of it"
     ),
     Reason.STILL_WORKING: "it is working, and no heartbeat timeout is set",
-    Reason.ALL_ON_GPUS: "every rank waits on its GPU, and no deadline was declared",
     Reason.OWN_DEADLINE: "a wait may have its own deadline, so it gets the stall timeout of {}",
     **{reason: f"{text}, so it may clear by itself" for reason, text in _MAY_CLEAR.items()},
     Reason.FUSE: "it would take more than max-kills-per-minute, which is {}",

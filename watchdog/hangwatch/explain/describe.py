@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from hangwatch.explain import summary
+from hangwatch.explain import driver, summary
 from hangwatch.explain.advice import ADVICE
 from hangwatch.explain.names import names
 from hangwatch.explain.waits import wait_text
@@ -43,7 +43,8 @@ _STATES = {
 def _thread(
     view: JobView, process: ProcessHistory, thread: ThreadHistory, limit: int | None
 ) -> Thread:
-    frames = thread.native.frames if thread.native else thread.frames
+    sampled = thread.sampled.frames if thread.sampled else ()
+    frames = thread.native.frames if thread.native else (*sampled, *thread.frames)
     wait = view.thread_wait(process, thread)
     return Thread(
         name=thread.name,
@@ -85,9 +86,14 @@ def describe_process(
             outside=process.sample.outside,
         )
     claim, group = view.claims.get(process.pid), view.group_of.get(process.pid)
+    in_backward = process.in_backward
     shown = [
         *filter(None, [process.main]),
-        *(t for t in process.threads.values() if t.stack and t is not process.main),
+        *(
+            t
+            for t in process.threads.values()
+            if (t.stack or t in in_backward) and t is not process.main
+        ),
     ]
     if len(shown) > MAX_THREADS:
         deciding = {process.main, *deciding_threads(view, process)}
@@ -205,7 +211,7 @@ def describe_stall(verdict: Verdict, blank: Incident) -> Incident:
         confidence=policy.confidence(verdict),
         quiet_seconds=round(verdict.quiet, 1),
         evidence=tuple(summary.evidence(verdict)),
-        advice=ADVICE[verdict.cause],
+        advice=driver.ADVICE if verdict.driver_fault else ADVICE[verdict.cause],
         waits=tuple(edges[:MAX_EDGES]),
         stack_groups=stack_groups(view, involved.values()),
         processes=processes,

@@ -93,6 +93,11 @@ def clauses(graph: JoinedGraph, quiet: float, deadline: str | None, gaps: list[s
     ] or ["no rank has worked"]
 
 
+def driver_faults(faults: Sequence[tuple[str, str]]) -> list[str]:
+    """Each is a host, and its own words."""
+    return [f"on {host}, {shorten(text, 200)}" for host, text in faults[:_HOSTS_NAMED]]
+
+
 def no_work(ranks: int, nodes: int, quiet: float) -> str:
     return f"no work was seen in {ranks} ranks on {nodes} nodes for {format_duration(quiet)}"
 

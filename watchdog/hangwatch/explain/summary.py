@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from hangwatch.durations import format_duration
 from hangwatch.explain import phrases
 from hangwatch.explain.clues import clue_texts
+from hangwatch.explain.driver import fault_text, use_text
 from hangwatch.explain.names import name, names
 from hangwatch.explain.phrases import MAX_CLAUSES, Predicate
 from hangwatch.explain.waits import wait_text
@@ -167,7 +168,21 @@ def summarise(verdict: Verdict) -> str:
         clauses += [_other_threads(graph, node) for node in graph.end_nodes[:1]]
     if verdict.cause == "stale-lock" or (verdict.cause == "lost-worker" and not verdict.culprits):
         clauses.append(_REMARKS[verdict.cause])
-    return "; ".join(clauses)
+    return "; ".join(clauses + _driver_faults(verdict))
+
+
+def _driver_faults(verdict: Verdict) -> list[str]:
+    return [fault_text(fault)] if (fault := verdict.driver_fault) else []
+
+
+def _gpu_use(graph: UnitGraph) -> list[str]:
+    nodes = (n for n in (*graph.end_nodes, *graph.nodes.values()) if not n.process.is_private)
+    said = (
+        f"{name(graph.view, n.process)}: {t}"
+        for n in nodes
+        if (t := use_text(n.process.sample.gpus))
+    )
+    return list(dict.fromkeys(said))[:MAX_CLAUSES]
 
 
 def _other_threads(graph: UnitGraph, node: LocalWaiter) -> str:
@@ -193,6 +208,7 @@ def evidence(verdict: Verdict) -> list[str]:
         )
     lines += _waiting(graph, (n for n in graph.nodes_from_the_top.values() if n.targets), None)
     lines += _endings(verdict) + clue_texts(graph.ranks) + _repetitions(graph)[:MAX_CLAUSES]
+    lines += _driver_faults(verdict) + _gpu_use(graph)
     if verdict.is_early:
         lines.append(
             "declared before the stall timeout: nothing is left that could end these waits"

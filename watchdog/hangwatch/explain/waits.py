@@ -4,6 +4,8 @@ from hangwatch.durations import format_duration
 from hangwatch.judge.waits.model import Form, Wait
 
 _FORMS = {
+    Form.BACKWARD: "backward",
+    Form.FEEDS_A_GPU: "a call to its GPU",
     Form.HIDDEN: "something that may not be shown",
     Form.TRACED: "a debugger",
     Form.STOP_SIGNAL: "a stop signal",

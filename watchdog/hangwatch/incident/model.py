@@ -63,11 +63,18 @@ class Thread(Record, frozen=True, kw_only=True):
 
 
 class Gpu(Record, frozen=True, kw_only=True):
-    """A process's use of one device. Utilisation is in percent."""
+    """A process's use of one device. The watts are the whole device's.
+
+    `utilisation` is the percentage of the time in which a kernel ran, even one that only waits, and
+    `memory_utilisation` that in which memory was read or written.
+    """
 
     device: int
     memory_bytes: int | None = None
     utilisation: int | None = None
+    memory_utilisation: int | None = None
+    watts: int | None = None
+    watts_limit: int | None = None
 
 
 class Process(Record, frozen=True, kw_only=True):

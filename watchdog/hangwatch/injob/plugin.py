@@ -1,12 +1,14 @@
 """The pytest plugin's entry point."""
 
 import os
+import sys
 
 import pytest
 
 from hangwatch.injob.late_watcher import LateWatcherRecovery
 from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.injob.outlet import outlet
+from hangwatch.injob.recorder import buffer_variable
 from hangwatch.injob.tracker import Tracker
 
 # Asked on import, since pytest's capture soon replaces standard input.
@@ -41,6 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from hangwatch.injob.launch import start_watcher
 
         start_watcher()
-    if not outlet.watchers.pids:
+    if outlet.watchers.pids:
+        os.environ.update(buffer_variable(os.environ, sys.path))
+    else:
         config.pluginmanager.register(LateWatcherRecovery(tracker.verdict), "hangwatch-late")
         tracker.interrupter.recovers_from_sigint = True

@@ -16,7 +16,6 @@ class Reason(enum.Enum):
     # No policy ends these.
     SPANS_MACHINES = enum.auto()
     STILL_WORKING = enum.auto()
-    ALL_ON_GPUS = enum.auto()
     OWN_DEADLINE = enum.auto()  # The stall timeout.
 
     # `auto` leaves these, since they may clear by themselves.
@@ -26,6 +25,7 @@ class Reason(enum.Enum):
     UNSEEN_HOLDER = enum.auto()
     ONE_SLEEP = enum.auto()  # Its length.
     LONG_KERNEL = enum.auto()
+    GPU_WORKS = enum.auto()
     MAY_BE_RELEASED = enum.auto()
     MAY_BE_GETTING_ON = enum.auto()
     UNSEEN_REQUESTS = enum.auto()  # A pid.

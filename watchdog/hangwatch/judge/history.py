@@ -17,8 +17,17 @@ from hangwatch.judge.records import (
     alike_key,
     is_housekeeping,
 )
+from hangwatch.judge.spinning import Sampled, weigh
 from hangwatch.judge.stacks import PythonStack, read_threads, sets_alarm
-from hangwatch.libraries.matching import bare_name, match_native, match_python
+from hangwatch.libraries.matching import (
+    WaitMatch,
+    bare_name,
+    match_callee,
+    match_native,
+    match_python,
+)
+from hangwatch.libraries.rules import Kind
+from hangwatch.linux.model import DriverFault
 from hangwatch.observe.model import (
     Look,
     ProcessSample,
@@ -42,6 +51,7 @@ class History(ProcessTree[ProcessHistory]):
         self.root = 0
         self.stdin: str | None = None
         self.suspended = False
+        self.driver_fault: DriverFault | None = None
         self.processes: dict[int, ProcessHistory] = {}
         self.job_ancestors: tuple[int, ...] = ()
         self.outside_ranks: set[int] = set()
@@ -63,6 +73,7 @@ class History(ProcessTree[ProcessHistory]):
         is_first = self._sampled_at is None
         seconds = max(snapshot.time - (self._sampled_at or snapshot.time), 1e-3)
         self._sampled_at, self.root, self.stdin = snapshot.time, snapshot.root, snapshot.stdin
+        self.driver_fault = snapshot.driver
         samples = {sample.pid: sample for sample in snapshot.processes}
         root = samples.get(snapshot.root)
         self.suspended = root is not None and _is_suspended(root, len(samples))
@@ -112,13 +123,28 @@ class History(ProcessTree[ProcessHistory]):
             live[pid].native_at = self.now
             for thread in live[pid].threads.values():
                 thread.disturbed = True
+        found = {(each.pid, each.tid): weigh(each) for each in look.samples}
+        for pid, tid in request.samples:
+            if pid in live and (sampled := live[pid].threads.get(tid)):
+                self._add_samples(sampled, found.get((pid, tid), Sampled()))
         for trace in look.traces:
             if trace.pid in live and (traced := live[trace.pid].threads.get(trace.tid)):
                 self._add_trace(live[trace.pid], traced, trace)
         for pid in live.keys() & request.survey:
             live[pid].surveyed_at = self.now
             live[pid].resources = {r.name: r for r in look.resources if r.pid == pid}
-            live[pid].recorder = next((r for r in look.recorders if r.pid == pid), None)
+            live[pid].recorder = recorder = next((r for r in look.recorders if r.pid == pid), None)
+            # A GPU works through what was queued, long after the CPU has begun to wait.
+            if recorder and recorder.idle_seconds is not None:
+                live[pid].marks[Activity.COLLECTIVE] = self.now - recorder.idle_seconds
+
+    def _add_samples(self, thread: ThreadHistory, sampled: Sampled) -> None:
+        before = thread.sampled
+        if not sampled.frames and before and before.frames:
+            sampled = before  # Another tracer had it just now.
+        if sampled.is_work or (before and before.frames and not sampled.is_in_the_wait_of(before)):
+            thread.stirred_at = self.now
+        thread.sampled, thread.sampled_at, thread.disturbed = sampled, self.now, True
 
     def _add_trace(self, process: ProcessHistory, thread: ThreadHistory, trace: Trace) -> None:
         thread.last.update(dict.fromkeys(process.deeds_of(thread).see(trace, self.now), self.now))
@@ -140,7 +166,7 @@ class History(ProcessTree[ProcessHistory]):
                 continue  # It runs, and every attempt to read it was torn.
             if read and read.frames:
                 self._add_state(process, thread, read, has_run)
-            self._place(thread, read, is_continuous, has_run)
+            self._place(process, thread, read, is_continuous, has_run)
         if process.main and process.main.stack and process.main.stack.numbers:
             process.numbers = process.main.stack.numbers
 
@@ -172,12 +198,17 @@ class History(ProcessTree[ProcessHistory]):
         process.trail.extend(level for level in stack.levels if level.user)
 
     def _place(
-        self, thread: ThreadHistory, stack: PythonStack | None, is_continuous: bool, has_run: bool
+        self,
+        process: ProcessHistory,
+        thread: ThreadHistory,
+        stack: PythonStack | None,
+        is_continuous: bool,
+        has_run: bool,
     ) -> None:
         has_changed = has_run and stack and thread.stack and stack.digest != thread.stack.digest
         thread.stack = stack
         frames = thread.frames
-        thread.python_match = match_python(frames)
+        thread.python_match = match_python(frames) or _match_callee(process, stack)
         thread.housekeeping = is_housekeeping(thread)
         # Frames inside the user's last call come and go while a library polls.
         outer = thread.shape[frames.index(thread.user_frame) :] if thread.user_frame else None
@@ -185,8 +216,10 @@ class History(ProcessTree[ProcessHistory]):
         line = (rule, outer or (None if rule else thread.shape))
         loop = (rule, (outer or thread.shape)[1:], thread.user_frame and thread.user_frame.function)
         if has_changed or not (is_continuous and thread.line and thread.line.place == line):
-            thread.line = Stay(line, self.now)
-            thread.native = thread.native_match = None
+            had_frames = thread.line and thread.line.place != (None, ())
+            thread.line, thread.native, thread.dumped_match = Stay(line, self.now), None, None
+            if frames or had_frames:
+                thread.sampled = None
         if not (is_continuous and thread.loop and thread.loop.place == loop):
             thread.loop = Stay(loop, self.now)
             thread.traces, thread.deeds.vain_since = [], None
@@ -198,13 +231,19 @@ class History(ProcessTree[ProcessHistory]):
             calls = _python_calls(native.frames)
             # It may have moved on between the two reads.
             if thread and calls == _python_calls(thread.frames):
-                thread.native, thread.native_match = native, match_native(native.frames)
+                thread.native, thread.dumped_match = native, match_native(native.frames)
         # One pause serves every process that is blocked in the same way.
         if (source := process.main) and source.native:
             for other in self.live():
                 thread = other.main
                 if thread and not thread.native and alike_key(thread) == alike_key(source):
-                    thread.native, thread.native_match = source.native, source.native_match
+                    thread.native, thread.dumped_match = source.native, source.dumped_match
+
+
+def _match_callee(process: ProcessHistory, stack: PythonStack | None) -> WaitMatch | None:
+    match = match_callee(stack.seen.callee) if stack and stack.seen.callee else None
+    lacks_a_gpu = match and match.rule.kind is Kind.DEVICE and "gpu" not in process.sample.libraries
+    return None if lacks_a_gpu else match
 
 
 def _has_stepped(before: PythonStack | None, after: PythonStack) -> bool:

@@ -167,6 +167,11 @@ class _UnitCheck:
             wanted.stacks |= stacks
             return False
         doubted_at = self.progress.doubted_at
+        share = max(self.timeout * schedule.TRACE_SHARE, schedule.QUIET_SECONDS)
+        since = self.now - min(share, self.suspicion)
+        if doubted_at <= since and (samples := schedule.threads_to_sample(self.meter, since)):
+            wanted.samples |= samples
+            return False
         if self.now - doubted_at >= self.timeout * schedule.TRACE_SHARE:
             schedule.trace_doubts(self.meter, self.graph, self.timeout, wanted)
         if self.graph is None:

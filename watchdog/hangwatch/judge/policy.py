@@ -19,17 +19,20 @@ from hangwatch.libraries.rules import Kind, Trait
 LONGEST_SPARED_SLEEP = 3600.0
 
 
-def all_wait_on_gpus(graph: WaitGraph[Any], cause: Cause) -> Decision | None:
-    """Spare a group whose ranks all wait on their GPUs, since a healthy job looks the same."""
-    return spare(Reason.ALL_ON_GPUS) if cause == "device-wait" and graph.names_nobody else None
-
-
 def in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
-    """Spare a GPU wait that may be one long kernel: no rank has failed or is awaited."""
+    """Spare a GPU wait for which one long kernel would account."""
     on_gpu = [n.wait for n in graph.nodes.values() if n.wait and n.wait.kind is Kind.DEVICE]
-    are_well = all(node.exit_code == 0 or node.pid in graph.starts for node in graph.end_nodes)
-    is_possible = on_gpu and are_well and not any(Trait.AWAITS_RANKS in w.traits for w in on_gpu)
-    return spare(Reason.LONG_KERNEL) if is_possible else None
+    if not on_gpu or any(node.has_failed for node in graph.end_nodes):
+        return None
+    if any(result.gpu_works for result in graph.ranks):
+        return spare(Reason.GPU_WORKS)
+    # The rank that is awaited, or its child, may itself be in the kernel.
+    ends = [node for node in graph.end_nodes if node.exit_code != 0]
+    is_held_up = any(not (node.wait and node.wait.kind is Kind.DEVICE) for node in ends)
+    is_at_fault = any(result.shows_a_fault for result in graph.ranks) or any(
+        Trait.AWAITS_RANKS in wait.traits for wait in on_gpu
+    )
+    return None if is_at_fault or is_held_up else spare(Reason.LONG_KERNEL)
 
 
 def _never_ended(verdict: Verdict) -> Decision | None:
@@ -39,8 +42,6 @@ def _never_ended(verdict: Verdict) -> Decision | None:
         return None
     if verdict.overdue and verdict.quiet < verdict.stall_timeout:
         return spare(Reason.STILL_WORKING)
-    if on_gpus := all_wait_on_gpus(verdict.graph, verdict.cause):
-        return on_gpus
     if verdict.is_early and verdict.own_deadline is None:
         return spare(Reason.OWN_DEADLINE, verdict.stall_timeout)
     return None

@@ -10,6 +10,7 @@ from hangwatch.judge.progress.signs.deeds import NewDeeds
 from hangwatch.judge.progress.signs.reading import Seen
 from hangwatch.judge.progress.signs.states import Spin
 from hangwatch.judge.progress.signs.trail import Trail
+from hangwatch.judge.spinning import Sampled
 from hangwatch.judge.stacks import Number, PythonStack
 from hangwatch.libraries.matching import WaitMatch, program_of, thread_traits
 from hangwatch.libraries.pytest import TEST_VARIABLE
@@ -51,6 +52,7 @@ class ThreadHistory:
     traces. `awaited_files` has when it was first seen waiting for each file, and `rested_at` when
     it was last seen in any other sleep, `rested_in`. `disturbed` is set while our own pause
     explains its waking, and `is_cut` for a Python thread whose stack a limit has left out.
+    `stirred_at` is when its samples last showed it at work, or in another wait.
     """
 
     sample: ThreadSample
@@ -65,7 +67,10 @@ class ThreadHistory:
     loop: Stay | None = None
     course: Course = field(default_factory=Course)
     native: PythonStack | None = None
-    native_match: WaitMatch | None = None
+    dumped_match: WaitMatch | None = None
+    sampled: Sampled | None = None
+    sampled_at: float = NEVER
+    stirred_at: float = NEVER
     traces: list[Trace] = field(default_factory=list)
     deeds: NewDeeds = field(default_factory=NewDeeds)
     awaited_files: dict[str, float] = field(default_factory=dict)
@@ -83,6 +88,19 @@ class ThreadHistory:
     @property
     def is_in_native_code(self) -> bool:
         return self.stack is not None and self.stack.seen.in_unknown_code
+
+    @property
+    def native_match(self) -> WaitMatch | None:
+        """Samples say more than py-spy's one instant."""
+        return self.sampled.match if self.sampled and self.sampled.frames else self.dumped_match
+
+    @property
+    def still_since(self) -> float:
+        """Since when nothing has shown it anywhere else, or in another state."""
+        since = max(self.first_seen, self.stirred_at)
+        if self.frames and self.line:
+            return max(since, self.line.since, self.last.get(Activity.NEW_STATE, NEVER))
+        return since
 
     @property
     def spin(self) -> Spin | None:
@@ -171,6 +189,21 @@ class ProcessHistory:
     def is_private(self) -> bool:
         """Whether nothing may be said of it to the job's user."""
         return self.sample.unseen == "private"
+
+    @property
+    def may_spin(self) -> bool:
+        """Whether it has loaded a library that waits at full CPU."""
+        return "gpu" in self.sample.libraries or "mpi" in self.sample.libraries
+
+    @property
+    def in_backward(self) -> list[ThreadHistory]:
+        """The autograd threads that have work. An idle one sleeps, with no Python frame."""
+        return [
+            thread
+            for thread in self.threads.values()
+            if ThreadTrait.RUNS_BACKWARD in thread.traits
+            if thread.frames or not thread.sample.blocked or thread.sample.blocked.call != "futex"
+        ]
 
     @property
     def argv(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from hangwatch.judge.progress.meter import MAX_LOOKED_AT, Meter, Progress
 from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory, alike_key
 from hangwatch.judge.waits import threads
-from hangwatch.judge.waits.classify import could_be_native_wait
+from hangwatch.judge.waits.classify import could_be_native_wait, may_be_sampled
 from hangwatch.judge.waits.timeouts import POLLING_SECONDS
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Effect, Kind, Program
@@ -16,6 +16,7 @@ from hangwatch.observe.model import Request
 
 QUIET_SECONDS = 1.5
 MAX_TRACES = 8
+MAX_SAMPLED = 128
 # Light activity in a process that cannot be read is traced after each such share of the timeout.
 TRACE_SHARE = 0.25
 _INCONCLUSIVE = LIGHT | {Activity.FIRST_LOOK}
@@ -30,17 +31,20 @@ def stack_interval(stall_timeout: float) -> float:
 class Wanted:
     stacks: set[int] = field(default_factory=set)
     native: set[int] = field(default_factory=set)
+    samples: set[tuple[int, int]] = field(default_factory=set)
     traces: set[tuple[int, int]] = field(default_factory=set)
     survey: set[int] = field(default_factory=set)
     absent_peers: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
-        return len(self.stacks) + len(self.native) + len(self.traces) + len(self.survey)
+        pausing = len(self.native) + len(self.samples) + len(self.traces)
+        return len(self.stacks) + pausing + len(self.survey)
 
     def request(self) -> Request:
         return Request(
             stacks=tuple(sorted(self.stacks)),
             native=tuple(sorted(self.native)),
+            samples=tuple(sorted(self.samples)),
             traces=tuple(sorted(self.traces)),
             survey=tuple(sorted(self.survey)),
             absent_peers=tuple(sorted(self.absent_peers)),
@@ -80,6 +84,21 @@ def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> se
     return {p.pid for p in live if _is_stale(p, since)} if active else set()
 
 
+def threads_to_sample(meter: Meter, since: float) -> set[tuple[int, int]]:
+    """Those that may be spinning in a wait, and have not been seen to move after `since`."""
+    found = [
+        (thread.sampled_at, not thread.frames, process.pid, thread.sample.tid)
+        for process in meter.unit.live[:MAX_LOOKED_AT]
+        if process.may_spin and not process.sample.traced and not meter.view.is_idle(process)
+        for thread in process.threads.values()
+        if max(thread.still_since, thread.sampled_at) <= since and thread.sample.state in "RS"
+        # A sleeper is where it was.
+        if thread.woke_at > thread.sampled_at or thread.sampled is None
+        if may_be_sampled(process, thread)
+    ]
+    return {(pid, tid) for *_, pid, tid in sorted(found)[:MAX_SAMPLED]}
+
+
 def _natives(view: JobView, processes: list[ProcessHistory], stall_timeout: float) -> set[int]:
     chosen: dict[object, int] = {}
     for process in processes:
@@ -113,7 +132,8 @@ def _is_worth_tracing(graph: UnitGraph, process: ProcessHistory, thread: ThreadH
     view, is_start = graph.view, process in graph.start_processes
     blocked, rule = thread.sample.blocked, thread.python_match and thread.python_match.rule
     if (spin := thread.spin) and spin.is_confirmed and thread.is_busy(view.now):
-        return not spin.effects.isdisjoint({Effect.ASKS, Effect.TAKES, Effect.PRINTS})
+        is_known = (wait := view.thread_wait(process, thread)) and wait.is_between_ranks
+        return not (is_known or spin.effects.isdisjoint({Effect.ASKS, Effect.TAKES, Effect.PRINTS}))
     is_looping = thread.woke_at > (thread.loop.since - 1 if thread.loop else NEVER)
     if blocked is None or thread.native_match or could_be_native_wait(process, thread):
         return False

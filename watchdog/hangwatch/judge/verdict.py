@@ -9,6 +9,7 @@ from hangwatch.judge.deadlines import Overdue
 from hangwatch.judge.waits.model import Target
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Kind
+from hangwatch.linux.model import DriverFault
 
 _SHELLS = ("sh", "bash", "zsh")
 # These poll for ever by design, and will not end anybody's wait.
@@ -55,6 +56,12 @@ class Verdict:
         return graph.ends
 
     @property
+    def driver_fault(self) -> DriverFault | None:
+        """That of the machine, if the unit uses a GPU."""
+        uses_one = any("gpu" in member.sample.libraries for member in self.graph.unit.live)
+        return self.graph.view.history.driver_fault if uses_one else None
+
+    @property
     def has_own_culprit(self) -> bool:
         return any(node.process in self.graph.unit.members for node in self.graph.end_nodes)
 
@@ -70,7 +77,7 @@ class Verdict:
             return False
         if any(node.cause == "crash-loop" for node in graph.nodes.values()):
             return False  # The next worker may live.
-        if any(node.wait and node.wait.kind is Kind.DEVICE for node in graph.nodes.values()):
+        if any(node.wait and node.wait.may_be_slow_work for node in graph.nodes.values()):
             return all(node.has_failed for node in ends)
         if graph.ends_at_the_dead:
             return bool(graph.ranks) or all(node.exit_code for node in ends)

@@ -16,6 +16,7 @@ from hangwatch.libraries.rules import (
     Program,
     RankVariables,
     ThreadTrait,
+    Trait,
     WaitRule,
 )
 
@@ -27,10 +28,11 @@ _INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/
 
 
 class WaitMatch(NamedTuple):
-    """`call` is the rule's `what`, filled in from the frame."""
+    """`call` is the rule's `what`, filled in from the frame at index `depth`."""
 
     rule: WaitRule
     call: str
+    depth: int = 0
 
 
 @functools.cache
@@ -53,7 +55,14 @@ def python_rules() -> tuple[WaitRule, ...]:
 def native_rules() -> tuple[WaitRule, ...]:
     """Stores come first, since the set-up calls of other libraries wait in one."""
     rules = (rule for library in all_libraries() for rule in library.waits if not rule.file)
-    return tuple(sorted(rules, key=lambda rule: rule.kind is not Kind.STORE))
+    return tuple(
+        sorted(rules, key=lambda r: (r.kind is not Kind.STORE, Trait.WHOLE_LIBRARY in r.traits))
+    )
+
+
+@functools.cache
+def callee_rules() -> tuple[WaitRule, ...]:
+    return tuple(rule for library in all_libraries() for rule in library.callees)
 
 
 @functools.cache
@@ -100,7 +109,8 @@ def _library_files() -> re.Pattern[str]:
 
 def _match(rule: WaitRule, frame: Frame, callee: str) -> re.Match[str] | None:
     if rule.file is None:
-        return re.search(rule.function, frame.function)
+        is_by_path = Trait.WHOLE_LIBRARY in rule.traits
+        return re.search(rule.function, frame.file if is_by_path else frame.function)
     is_in_file = re.search(rf"(?:^|/)(?:{rule.file})\.py$", frame.file)
     if not is_in_file or (rule.calling and not re.fullmatch(rule.calling, bare_name(callee))):
         return None
@@ -110,11 +120,11 @@ def _match(rule: WaitRule, frame: Frame, callee: str) -> re.Match[str] | None:
 def _first_match(rules: Iterable[WaitRule], frames: Sequence[Frame]) -> WaitMatch | None:
     callees = ["", *(frame.function for frame in frames)]
     # Outermost first: all_gather_object says more than the all_gather inside it.
-    calls = list(zip(frames, callees, strict=False))[::-1]
+    calls = list(enumerate(zip(frames, callees, strict=False)))[::-1]
     for rule in rules:
-        for frame, callee in calls:
+        for depth, (frame, callee) in calls:
             if found := _match(rule, frame, callee):
-                return WaitMatch(rule, rule.what.format(found[0], *found.groups()))
+                return WaitMatch(rule, rule.what.format(found[0], *found.groups()), depth)
     return None
 
 
@@ -129,7 +139,15 @@ def match_python(frames: Sequence[Frame]) -> WaitMatch | None:
 
 
 def match_native(frames: Sequence[Frame]) -> WaitMatch | None:
-    return _first_match(native_rules(), [frame for frame in frames if frame.native])
+    native = [frame for frame in frames if frame.native]
+    patterns = [library.work for library in all_libraries() if library.work]
+    is_work = any(re.search(each, f"{f.file}:{f.function}") for each in patterns for f in native)
+    return None if is_work else _first_match(native_rules(), native)
+
+
+@functools.lru_cache(_REMEMBERED)
+def match_callee(name: str) -> WaitMatch | None:
+    return _first_match(callee_rules(), [Frame(function=name, file="")])
 
 
 @functools.lru_cache(_REMEMBERED)

@@ -50,8 +50,16 @@ class Trait(enum.Flag):
     NONE = 0
     # Its thread keeps waking, reading or writing, and none of that is progress.
     RESTLESS = enum.auto()
-    # It uses a whole CPU for as long as it waits, as every wait of kind DEVICE may.
+    # It may use a whole CPU for as long as it waits.
     SPINS = enum.auto()
+    # Its `function` is searched for in the paths of native frames, whatever their functions are.
+    WHOLE_LIBRARY = enum.auto()
+    # The native waits inside it are only its means, as the sends inside an all-reduce are.
+    HIDES_ITS_MEANS = enum.auto()
+    # The rank has finished, and only waits for the others to do so.
+    LEAVES = enum.auto()
+    # It is the test of a loop, whose body may work.
+    POLLED = enum.auto()
     # Many calls end up here, so another rule that also matches describes the wait better.
     GENERIC = enum.auto()
     # Ranks meet for the first time here, so they may disagree on the address or the world size.
@@ -171,6 +179,7 @@ class ThreadTrait(enum.Flag):
     RUNS_COLLECTIVES = enum.auto()  # It wakes only to do one, and holds that one's timeout.
     CARRIES_TRANSFERS = enum.auto()  # It moves a large send or recv while the caller sleeps.
     SERVES_A_STORE = enum.auto()
+    RUNS_BACKWARD = enum.auto()  # It does a GPU's part of `backward()` while the caller sleeps.
 
 
 class ThreadRule(NamedTuple):
@@ -229,6 +238,7 @@ class Precedence(enum.IntEnum):
 
     DEBUGGER = enum.auto()
     LAUNCHER = enum.auto()
+    MESSAGE_PASSING = enum.auto()
     DRIVER = enum.auto()
     PACKAGE = enum.auto()
     MULTIPROCESSING = enum.auto()
@@ -243,7 +253,9 @@ class Library(NamedTuple):
     standard library: any other call means that it has called back into work.
 
     `polled` are the waits of a loop whose exit test calls a native method; `function` is searched
-    for in its `TYPE.NAME`.
+    for in its `TYPE.NAME`. `callees` are native functions that Python calls to wait, and match
+    their `MODULE.NAME` or `TYPE.NAME`. `work` is searched for in each native frame's `PATH:FUNCTION`,
+    and shows that a call which usually waits is working.
 
     `variables` are further environment variables to read. `scripts` are its programs in `bin/`,
     and `generated_entry` matches command lines whose `-c` code is its own and not the user's.
@@ -252,6 +264,8 @@ class Library(NamedTuple):
     packages: tuple[str, ...] = ()
     waits: tuple[WaitRule, ...] = ()
     polled: tuple[WaitRule, ...] = ()
+    callees: tuple[WaitRule, ...] = ()
+    work: str | None = None
     calls: tuple[CallRule, ...] = ()
     gauges: tuple[Gauge, ...] = ()
     code: tuple[CodeRule, ...] = ()

@@ -1,8 +1,10 @@
 """PyTorch: stores, gloo, DDP, DataLoader, and its test harness."""
 
 from hangwatch.libraries.rules import (
+    CallRule,
     CodeRole,
     CodeRule,
+    Effect,
     Kind,
     Library,
     ThreadRule,
@@ -14,6 +16,11 @@ from hangwatch.libraries.rules import (
 SHARED_OBJECTS = rb"/lib(?:torch|c10)"
 # The socket on which a rank serves its Flight Recorder.
 RECORDER_VARIABLE = "TORCH_WORKER_SERVER_SOCKET"
+# The libraries that have a recorder in them, and the pointer to each.
+RECORDER_LIBRARIES = r"/libtorch_(?:cpu|cuda|hip)\.so$"
+RECORDER_SYMBOL = rb"_ZZN4c10d(?:14FlightRecorder|15NCCLTraceBuffer)\w{0,40}3getEvE8instance"
+# The module and the dict that has the name of each group that a rank is in.
+GROUP_NAMES = ("torch.distributed.distributed_c10d", "_pg_names")
 # The call whose arguments `rank` and `world_size` say what a rank takes itself for.
 JOINING_CALL = "init_process_group"
 # The arguments that name the other rank of a send or recv.
@@ -46,7 +53,8 @@ LIBRARY = Library(
         WaitRule("group-teardown", Kind.COLLECTIVE, "{0}", r"destroy_process_group", _C10D),
         WaitRule("transfer", Kind.TRANSFER, "{0}", r"(?:send|recv)(?:_object_list)?", _C10D),
         WaitRule("collective", Kind.COLLECTIVE, "{0}", _COLLECTIVES, _C10D),
-        WaitRule("cuda-sync", Kind.DEVICE, "torch.cuda.synchronize", r"synchronize", r"torch/cuda/(?:__init__|streams)", traits=Trait.RESTLESS),
+        WaitRule("cuda-sync", Kind.DEVICE, "torch.cuda.synchronize", r"synchronize", r"torch/(?:cuda|accelerator)/(?:__init__|streams)", traits=Trait.RESTLESS | Trait.SPINS),
+        WaitRule("graph-replay", Kind.DEVICE, "a CUDA graph's replay", r"replay", r"torch/cuda/graphs", traits=Trait.RESTLESS | Trait.SPINS),
         WaitRule("build-lock", Kind.LOCK_FILE, "torch's build lock", r"wait", r"torch/utils/file_baton", traits=Trait.RESTLESS | Trait.POLLS_A_LOCK_FILE),
         WaitRule("idle-loader", Kind.IDLE, "its next batch", r"_worker_loop|_pin_memory_loop|do_one_step", r"torch/utils/data/_utils/(?:worker|pin_memory)", calling=r"get"),
         WaitRule("loader", Kind.POOL, "a DataLoader", r"_try_get_data", r"torch/utils/data/dataloader"),
@@ -54,6 +62,15 @@ LIBRARY = Library(
     ),
     polled=(
         WaitRule("store-poll", Kind.STORE, "a loop that polls a c10d store", r"_distributed_c10d\.\w*Store\.(?:check|add|num_keys|compare_set)$", traits=Trait.RESTLESS),
+        WaitRule("work-poll", Kind.COLLECTIVE, "a loop that polls a collective", r"_distributed_c10d\.Work\.is_completed$", traits=Trait.RESTLESS),
+        WaitRule("device-poll", Kind.DEVICE, "a loop that polls the GPU", r"^torch\.(?:_C\._Cuda(?:Event|Stream)Base|Event|Stream)\.query$", traits=Trait.RESTLESS),
+    ),
+    callees=(
+        WaitRule("tensor-sync", Kind.DEVICE, "Tensor.{1}", r"^torch\._C\._?TensorBase\.(item|tolist|numpy|cpu|cuda|to|copy_|nonzero)$", traits=Trait.RESTLESS | Trait.SPINS),
+    ),
+    calls=(
+        CallRule(Effect.ASKS, r"torch\._C\._distributed_c10d\.is_completed|torch\.(?:Event|Stream)\.query"),
+        CallRule(Effect.ASKS, r"query", r"torch/cuda/streams"),
     ),
     code=(
         CodeRule(CodeRole.POOL_WORKER, r"/_utils/worker\.py:"),
@@ -63,6 +80,7 @@ LIBRARY = Library(
     threads=(
         ThreadRule(r"gloo_tcp_loop", ThreadTrait.BACKGROUND | ThreadTrait.IN_A_GROUP | ThreadTrait.CARRIES_TRANSFERS),
         ThreadRule(r"pt_gloo_runloop", ThreadTrait.IN_A_GROUP | ThreadTrait.RUNS_COLLECTIVES),
+        ThreadRule(r"pt_autograd_\d+", ThreadTrait.RUNS_BACKWARD),
         ThreadRule(r"pt_tcpstore\w*", ThreadTrait.BACKGROUND | ThreadTrait.SERVES_A_STORE),
         ThreadRule(r"pt_workerserver|tensorpipe.*|TP_\w+", ThreadTrait.BACKGROUND),
     ),

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
-_START_TRACER = """
+_START = """
 import sys
 sys.path.insert(0, sys.argv.pop())
-from hangwatch.linux.tracer import main
+from {} import main
 main()
 """
-TRACER_ARGUMENTS = ("-I", "-S", "-B", "-c", _START_TRACER)
+# The interpreter's arguments for each of our tools.
+TRACER, SAMPLER, DRIVER_READER = _TOOLS = tuple(
+    ("-I", "-S", "-B", "-c", _START.format(module))
+    for module in ("hangwatch.linux.tracer", "hangwatch.linux.sampler", "hangwatch.linux.nvml")
+)
 _OWN_PROGRAMS = ("hangwatch", "hangwatch-agent", "hangwatch-hub", "hangwatch_agent")
 
 
@@ -21,7 +25,7 @@ def own_arguments(argv: Sequence[str]) -> Sequence[str] | None:
 
 
 def is_tool(argv: Sequence[str]) -> bool:
-    """Whether it is one of the short programs with which a watcher looks into a job."""
+    """Whether it is one of the programs with which a watcher looks into a job."""
     # One that is first seen as it exits has only its name left.
     is_dump = argv[0].rpartition("/")[2] == "py-spy" and tuple(argv[1:2]) in ((), ("dump",))
-    return is_dump or tuple(argv[1 : len(TRACER_ARGUMENTS) + 1]) == TRACER_ARGUMENTS
+    return is_dump or tuple(argv[1 : len(TRACER) + 1]) in _TOOLS

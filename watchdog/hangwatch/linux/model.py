@@ -1,4 +1,4 @@
-"""The base of all observations, and a blocking system call as plain data."""
+"""The base of all observations; a blocking system call and a driver's fault as plain data."""
 
 from typing import Literal
 
@@ -40,3 +40,10 @@ class Blocked(Observation, frozen=True, kw_only=True):
     @property
     def target(self) -> str | None:
         return self.path or next(iter((*self.reads, *self.writes)), None)
+
+
+class DriverFault(Observation, frozen=True, kw_only=True):
+    """The GPU driver has been `silent` for so many seconds, or has `lost` these devices."""
+
+    silent: float = 0.0
+    lost: tuple[int, ...] = ()

@@ -1,8 +1,11 @@
 """Where the dynamic symbols of a job's program and libraries are in its memory."""
 
+import contextlib
 import io
 import os
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from hangwatch.linux import jobfiles, procfs
 
@@ -27,22 +30,38 @@ class _RationedFile(io.BufferedReader):
 _offsets: dict[tuple[int, int, int, tuple[str, ...]], dict[str, int]] = {}
 
 
-def _parse(fd: int, names: tuple[str, ...]) -> dict[str, int]:
-    """Each symbol's distance from the start of the file's first segment."""
+@contextlib.contextmanager
+def open_elf(fd: int) -> Iterator[tuple[Any, int]]:
+    """The parsed file, and the address that it gives to its first page."""
     from elftools.elf.elffile import ELFFile
 
-    found: dict[str, int] = {}
     with _RationedFile(io.FileIO(fd, closefd=False)) as file:
         elf = ELFFile(file)
         if elf.elfclass != 64 or elf["e_phnum"] > 64 or elf["e_shnum"] > 256:
-            return found
-        base = min(segment["p_vaddr"] for segment in elf.iter_segments("PT_LOAD"))
+            raise ValueError("no linker made this file")
+        segments = headers(elf, elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phnum"])
+        yield (
+            elf,
+            min(s["p_vaddr"] for s in segments if s["p_type"] == "PT_LOAD") & -procfs.PAGE_BYTES,
+        )
+
+
+def headers(elf: Any, shape: Any, offset: int, count: int) -> list[Any]:
+    """pyelftools' own lists also parse the hash table, which in torch's libraries is huge."""
+    elf.stream.seek(offset)
+    return [shape.parse_stream(elf.stream) for _ in range(count)]
+
+
+def _parse(fd: int, names: tuple[str, ...]) -> dict[str, int]:
+    """Each symbol's distance from the start of the file's first segment."""
+    found: dict[str, int] = {}
+    with open_elf(fd) as (elf, origin):
         for kind in ("SHT_GNU_HASH", "SHT_HASH"):
             for table in elf.iter_sections(kind):
                 for name in names:
-                    symbol = table.get_symbol(name)  # type: ignore[attr-defined]
+                    symbol = table.get_symbol(name)
                     if symbol is not None and symbol["st_shndx"] != "SHN_UNDEF":
-                        found[name] = int(symbol["st_value"] - (base & -procfs.PAGE_BYTES))
+                        found[name] = int(symbol["st_value"] - origin)
                 return found
     return found
 

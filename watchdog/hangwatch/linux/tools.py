@@ -9,7 +9,8 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -28,6 +29,42 @@ class ToolResult(NamedTuple):
     errors: bytes
 
 
+class Residents:
+    """Our children that stay beside a job, and are no part of it. Any thread may ask for a pid."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pids: set[int] = set()
+
+    def __contains__(self, pid: int) -> bool:
+        with self._lock:
+            return pid in self._pids
+
+    def start(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        stdout: int = subprocess.DEVNULL,
+        apart: bool = True,
+    ) -> "subprocess.Popen[bytes]":
+        """Its input closes when we exit. `apart` starts it outside our process group."""
+        with self._lock:
+            resident = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=apart,
+            )
+            self._pids.add(resident.pid)
+            return resident
+
+
+residents = Residents()
+
+
 @functools.cache
 def py_spy_path() -> str | None:
     """The py-spy installed beside us. One from the job's PATH could be anything."""
@@ -38,6 +75,11 @@ def py_spy_path() -> str | None:
     folders.append(Path(sys.base_prefix, "bin"))
     paths = (str(folder / "py-spy") for folder in folders)
     return next((path for path in paths if os.access(path, os.X_OK, effective_ids=True)), None)
+
+
+def own_tool(start: Sequence[str], *arguments: object) -> list[str]:
+    """The command for one of the tools that `libraries.watchers` lists."""
+    return [sys.executable, *start, *map(str, arguments), str(Path(__file__).parents[2])]
 
 
 def _scratch_file() -> IO[bytes]:

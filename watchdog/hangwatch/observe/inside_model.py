@@ -58,21 +58,26 @@ class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Collective(msgspec.Struct, frozen=True, kw_only=True):
-    """One Flight Recorder entry."""
+    """One Flight Recorder entry. `site` is the file and line that started an unfinished one."""
 
     sequence: int
     operation: str
     sizes: tuple[tuple[int, ...], ...] = ()
     dtypes: tuple[str, ...] = ()
     finished: bool = False
+    site: tuple[str, int | None] | None = None
 
 
 class GroupRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """A rank's latest collectives in one process group, oldest first.
+    """A rank's collectives in one process group: its latest, and its oldest unfinished ones.
 
-    `name` is the same on every member. `ranks` is empty where the recorder does not say.
+    `name` is the same on every member. Each `backend` of a group counts for itself. `ranks` is
+    empty where the recorder does not say. Of a rank's records, those with unfinished collectives
+    come last, in the order in which the rank started the first of them.
     """
 
     name: str
     ranks: tuple[int, ...] = ()
     collectives: tuple[Collective, ...] = ()
+    backend: str = ""
+    description: str = ""

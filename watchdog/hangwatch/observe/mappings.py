@@ -3,13 +3,14 @@
 import re
 from typing import NamedTuple
 
-from hangwatch.libraries import gpu, torch
+from hangwatch.libraries import gpu, mpi, torch
 from hangwatch.linux import procfs, symbols
 from hangwatch.observe.model import Library
 
 _LIBRARIES: dict[Library, re.Pattern[bytes]] = {
     "torch": re.compile(torch.SHARED_OBJECTS),
     "gpu": re.compile(gpu.SHARED_OBJECTS),
+    "mpi": re.compile(mpi.SHARED_OBJECTS),
 }
 _PYTHON = re.compile(r"(?:^|/)(?:lib)?python[\d.]*[a-z]{0,2}(?:\.so[\d.]*)?(?: \(deleted\))?$")
 _LIBC = re.compile(r"/(?:libc\.so\.\d|libc-[\d.]+\.so|ld-musl-[^/]+)$")

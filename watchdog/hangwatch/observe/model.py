@@ -6,11 +6,11 @@ import msgspec
 
 from hangwatch.cpython.model import FrameState
 from hangwatch.incident.model import Gpu
-from hangwatch.linux.model import Blocked, Observation
+from hangwatch.linux.model import Blocked, DriverFault, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
 ProbeKind = Literal["path", "lock", "address", "child"]
-Library = Literal["torch", "gpu"]
+Library = Literal["torch", "gpu", "mpi"]
 # The job's user may not read the process; we may not read its counters; it is past a limit.
 Unseen = Literal["private", "counters", "threads", "descriptors"]
 
@@ -42,8 +42,9 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     """One live process.
 
     `parent` is who started it, as far as is known; `ppid` is whose child it is now. `inner_pid`
-    is its number in its own PID namespace. `net_bytes` counts TCP traffic with other processes.
-    `variables` holds only the few that hangwatch knows by name. `unseen` is what is missing.
+    is its number in its own PID namespace. `net_bytes` counts TCP traffic with other processes, and
+    `net_moves` the times that a connection was found to have had some. `variables` holds only the
+    few that hangwatch knows by name. `unseen` is what is missing.
     It `is_background` if it ignores SIGINT and SIGQUIT, as what a script starts with `&` does.
     """
 
@@ -68,6 +69,7 @@ class ProcessSample(Observation, frozen=True, kw_only=True):
     major_faults: int = 0
     written_bytes: int = 0
     net_bytes: int = 0
+    net_moves: int = 0
     memory_bytes: int = 0
     pipes: tuple[str, ...] = ()
     traced: bool = False
@@ -100,6 +102,7 @@ class Snapshot(Observation, frozen=True, kw_only=True, tag=True):
     stdin: str | None = None
     processes: tuple[ProcessSample, ...] = ()
     exits: tuple[Exit, ...] = ()
+    driver: DriverFault | None = None
 
 
 class StackFrame(Observation, frozen=True, kw_only=True):
@@ -129,8 +132,9 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     `timeout` is the value of the innermost `timedelta` named timeout, and `joins` the thread that
     this one is joining. It `has_state` if its loops were read. It `is_moving` if it went from one
     instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
-    native code of which nothing is known. `calls` are the known native functions that it may be in.
-    `tasks` are some of the `task_count` in its event loop's process.
+    native code of which nothing is known. `calls` are the known native functions that it may be in,
+    and `callee` is the one that it is in, if that is a known wait. `tasks` are some of the
+    `task_count` in its event loop's process.
     """
 
     tid: int | None
@@ -144,6 +148,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     offset: int = 0
     in_unknown_code: bool = False
     calls: tuple[str, ...] = ()
+    callee: str | None = None
     tasks: tuple[Task, ...] = ()
     task_count: int = 0
 
@@ -160,6 +165,25 @@ class Stack(Observation, frozen=True, kw_only=True):
     cut: tuple[int, ...] = ()
     alarm_files: tuple[str, ...] = ()
     error: str | None = None
+
+
+class NativeStack(Observation, frozen=True, kw_only=True):
+    """A thread's native frames at one instant, innermost first, and the address of each.
+
+    It `is_whole` if they reach the thread's start, or its innermost Python frame.
+    """
+
+    frames: tuple[StackFrame, ...] = ()
+    addresses: tuple[int, ...] = ()
+    is_whole: bool = False
+
+
+class Samples(Observation, frozen=True, kw_only=True):
+    """A thread at several instants within a moment. There are none if it may not be stopped."""
+
+    pid: int
+    tid: int
+    stacks: tuple[NativeStack, ...] = ()
 
 
 class Probe(Observation, frozen=True, kw_only=True):
@@ -234,13 +258,16 @@ class Resource(Observation, frozen=True, kw_only=True):
 
 
 class Recorder(Observation, frozen=True, kw_only=True):
+    """`idle_seconds` have passed since its GPU last completed a collective."""
+
     pid: int
     groups: tuple[GroupRecord, ...] = ()
+    idle_seconds: float | None = None
     error: str | None = None
 
 
 class Request(Observation, frozen=True, kw_only=True):
-    """What the judge wants looked at. `native` and `traces` pause their targets; the rest do not.
+    """What the judge wants looked at. Only `native`, `samples` and `traces` pause their targets.
 
     `survey` asks who holds what these processes wait on, and `absent_peers` for ranks on this
     machine, outside the job, that share these ranks' rendezvous.
@@ -248,12 +275,13 @@ class Request(Observation, frozen=True, kw_only=True):
 
     stacks: tuple[int, ...] = ()
     native: tuple[int, ...] = ()
+    samples: tuple[tuple[int, int], ...] = ()
     traces: tuple[tuple[int, int], ...] = ()
     survey: tuple[int, ...] = ()
     absent_peers: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.stacks or self.native or self.traces or self.survey)
+        return bool(self.stacks or self.native or self.samples or self.traces or self.survey)
 
 
 class Look(Observation, frozen=True, kw_only=True, tag=True):
@@ -261,6 +289,7 @@ class Look(Observation, frozen=True, kw_only=True, tag=True):
 
     request: Request
     stacks: tuple[Stack, ...] = ()
+    samples: tuple[Samples, ...] = ()
     traces: tuple[Trace, ...] = ()
     resources: tuple[Resource, ...] = ()
     recorders: tuple[Recorder, ...] = ()

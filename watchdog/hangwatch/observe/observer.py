@@ -7,20 +7,17 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
-from hangwatch.errors import HangwatchError
 from hangwatch.libraries.launchers import PORT_VARIABLE, RANK_VARIABLE, WORLD_SIZE_VARIABLE
 from hangwatch.libraries.pytest import TEST_VARIABLE
-from hangwatch.libraries.torch import RECORDER_VARIABLE
-from hangwatch.linux import gpu, procfs, sockets
+from hangwatch.linux import procfs, sockets
 from hangwatch.linux.pool import Pool
 from hangwatch.masking.secrets import Secrets
-from hangwatch.observe.flight_recorder import read_recorder
+from hangwatch.observe.driver import driver
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import (
     Exit,
     Look,
     ProcessSample,
-    Recorder,
     Request,
     Resource,
     Snapshot,
@@ -30,6 +27,8 @@ from hangwatch.observe.origin import Origin
 from hangwatch.observe.polling import STREAMS, trace_thread
 from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
+from hangwatch.observe.recorder.reading import read_recorder
+from hangwatch.observe.samples import sample_threads
 from hangwatch.observe.stacks import read_dump
 from hangwatch.observe.strays import find_strays
 from hangwatch.observe.survey import Survey
@@ -37,7 +36,6 @@ from hangwatch.observe.variables import current_variables
 
 STACK_DEADLINE = 5.0
 NATIVE_DEADLINE = 15.0
-RECORDER_DEADLINE = 2.0
 MAX_GUESTS = 64
 _PARALLEL_LOOKS = max(4, min(2 * len(os.sched_getaffinity(0)), 32))
 
@@ -77,8 +75,8 @@ class Observer:
         for pid in self.readers.keys() - members.keys():
             self.readers.pop(pid).close()
         tcp = functools.cache(sockets.tcp_counters)
-        gpus = functools.cache(gpu.gpus_by_pid)
-        samples = []
+        ask_driver = functools.cache(driver.reading)
+        samples, fault = [], None
         for pid, (stat, parent) in members.items():
             if pid not in self.readers:
                 self.readers[pid] = ProcessReader(
@@ -88,6 +86,8 @@ class Observer:
                     secrets=self.secrets,
                 )
             sample = self.readers[pid].sample(stat, parent, tcp, lightly=lightly)
+            gpus = ask_driver() if "gpu" in sample.libraries else None
+            fault = gpus.fault if gpus else fault
             samples.append(
                 msgspec.structs.replace(
                     sample,
@@ -99,7 +99,7 @@ class Observer:
                     },
                     outside=pid not in self.lineage.members,
                     frozen=procfs.is_frozen(pid) if pid == self.lineage.root.pid else sample.frozen,
-                    gpus=gpus().get(pid, ()) if "gpu" in sample.libraries else (),
+                    gpus=gpus.by_pid.get(pid, ()) if gpus else (),
                 )
             )
         exits, self._exits = tuple(self._exits), []
@@ -110,6 +110,7 @@ class Observer:
             stdin=self._stdin,
             processes=tuple(samples),
             exits=exits,
+            driver=fault,
         )
 
     def _invite(self, guests: Collection[int]) -> None:
@@ -147,6 +148,8 @@ class Observer:
             sample.pid: self.readers[sample.pid].stacks.read_states(sample)
             for sample in self._samples(request.stacks)
         }
+        # Before py-spy and the tracer, since a thread can have only one tracer.
+        sampled = tuple(sample_threads([t for t in request.samples if self.may_describe(t[0])]))
         with Pool(_PARALLEL_LOOKS) as pool:
             dumps = [
                 pool.submit(
@@ -163,7 +166,7 @@ class Observer:
                 for pid, tid in request.traces
                 if self.may_describe(pid)
             ]
-            recorders = [pool.submit(_read_recorder, sample) for sample in surveyed]
+            recorders = [pool.submit(read_recorder, sample) for sample in surveyed]
         for trace in (future.result() for future in traces):
             others = [t for t in self._traces.get(trace.pid, ()) if t.tid != trace.tid]
             self._traces[trace.pid] = [*others[-7:], trace]
@@ -177,6 +180,7 @@ class Observer:
                 for stack in (*filter(None, read.values()), *(f.result() for f in dumps))
                 if stack.error or self.may_describe(stack.pid)
             ),
+            samples=tuple(each for each in sampled if self.may_describe(each.pid)),
             traces=tuple(future.result() for future in traces),
             resources=tuple(resources),
             recorders=tuple(filter(None, (future.result() for future in recorders))),
@@ -246,13 +250,3 @@ class Observer:
 def _rendezvous(uid: int, variables: dict[str, str]) -> tuple[int, str, str | None] | None:
     port = variables.get(PORT_VARIABLE)
     return (uid, port, variables.get(WORLD_SIZE_VARIABLE)) if port else None
-
-
-def _read_recorder(sample: ProcessSample) -> Recorder | None:
-    own = sample.heartbeat.recorder_socket if sample.heartbeat else None
-    if not (path := own or sample.variables.get(RECORDER_VARIABLE)):
-        return None
-    try:
-        return Recorder(pid=sample.pid, groups=read_recorder(sample.pid, path, RECORDER_DEADLINE))
-    except HangwatchError as error:
-        return Recorder(pid=sample.pid, error=str(error))

@@ -2,18 +2,15 @@
 
 import contextlib
 import errno
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from pathlib import Path
 from typing import get_args
 
 import msgspec
 
-import hangwatch
 from hangwatch.cpython.digests import keyed
-from hangwatch.libraries.watchers import TRACER_ARGUMENTS
-from hangwatch.linux.tools import run_tool
+from hangwatch.libraries.watchers import TRACER
+from hangwatch.linux.tools import own_tool, run_tool
 from hangwatch.observe.model import Line, Probe, ProbeKind, Trace
 from hangwatch.sameness import without_numbers, without_times
 from hangwatch.text import shorten
@@ -107,11 +104,9 @@ def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) 
 
 def trace_thread(pid: int, tid: int, shown: Collection[str] = ()) -> Trace:
     """Text is kept only of the `shown` streams. The trace is empty if tracing is not allowed."""
-    source_root = str(Path(hangwatch.__file__).parent.parent)
-    arguments = [str(tid), str(TRACE_SECONDS), source_root]
     try:
         # The tracer ends itself by an alarm, so it needs no guard of ours.
-        command = [sys.executable, *TRACER_ARGUMENTS, *arguments]
+        command = own_tool(TRACER, tid, TRACE_SECONDS)
         output = run_tool(command, TRACE_SECONDS + 5, pauses=False).output
         return parse_trace(pid, tid, output, shown)
     except OSError:

@@ -97,7 +97,7 @@ class ProcessReader:
         self._variables = LiveVariables(self._names, secrets=self._secrets)
         self._schedules: dict[int, bytes] = {}
         self._socket_bytes: dict[str, int] = {}
-        self._net_bytes = 0
+        self._net_bytes = self._net_moves = 0
         self._pidfd: int | None = None
         self._stderr: int | None = None
         self._stderr_identity: str | None = None
@@ -182,6 +182,7 @@ class ProcessReader:
             major_faults=stat.major_faults,
             written_bytes=procfs.number(io, b"wchar"),
             net_bytes=self._net_bytes,
+            net_moves=self._net_moves,
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
@@ -269,7 +270,11 @@ class ProcessReader:
             counts = {n: s.moved_bytes for n, s in own.items() if (s.remote, s.local) not in ends}
         # What moved while we did not count is not recent, and must not pass for it.
         before = counts if self._is_behind else self._socket_bytes
-        self._net_bytes += sum(max(c - before.get(n, 0), 0) for n, c in counts.items())
+        moved = [size for n, count in counts.items() if (size := count - before.get(n, 0)) > 0]
+        self._net_bytes, self._net_moves = (
+            self._net_bytes + sum(moved),
+            self._net_moves + len(moved),
+        )
         self._socket_bytes = counts
 
     def _follow(self, descriptors: dict[int, str]) -> None:

@@ -16,7 +16,7 @@ from hangwatch.cpython.model import FrameState, Loop
 from hangwatch.cpython.scope import Resolver
 from hangwatch.cpython.state import is_in_unknown_code, native_calls, read_states
 from hangwatch.libraries.effects import ALARM_SETTERS
-from hangwatch.libraries.matching import is_installed, roles_of_call
+from hangwatch.libraries.matching import is_installed, match_callee, roles_of_call
 from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
@@ -196,7 +196,8 @@ class _Look:
         with contextlib.suppress(Exhausted):
             found = self._with_facts(found, thread)
             if thread.frames:
-                found = replace(found, calls=native_calls(self._resolver, thread.frames[0]))
+                calls = native_calls(self._resolver, thread.frames[0])
+                found = replace(found, calls=calls, callee=self._callee(thread.frames[0]))
             if states is not None:
                 found = replace(
                     found,
@@ -213,6 +214,10 @@ class _Look:
         if thread.cut:
             frames.insert(MAX_FRAMES // 2, gap(thread.cut))
         return replace(found, frames=tuple(frames))
+
+    def _callee(self, frame: PyFrame) -> str | None:
+        callee = self._heap.called_by(frame) if self._process.libraries else None
+        return callee.name if callee and not callee.code and match_callee(callee.name) else None
 
     def _is_moving(self, thread: PyThread) -> bool:
         innermost = thread.frames[0]

@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from hangwatch.act import kill
 from hangwatch.config.settings import Settings
+from hangwatch.explain.driver import fault_text
 from hangwatch.incident.model import Action
 from hangwatch.judge.decision import Decision, Reason
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
@@ -67,7 +70,7 @@ class Watcher:
         self.stalls: list[Stall] = []
         self._tracer_pid, self._ledger, self._listener = tracer_pid, ledger, listener
         self._greeted: dict[int, Channel] = {}
-        self._is_relaxed = False
+        self._is_relaxed = self._has_warned_of_driver = False
         self._fleet: Fleet | None = None
         if reporter.hub:
             from hangwatch.watch.fleet import reporting
@@ -89,6 +92,9 @@ class Watcher:
         guests = self.assessment.guests if self.assessment else ()
         snapshot = self.observer.snapshot(guests, lightly=self._is_relaxed)
         self._learn(snapshot)
+        if snapshot.driver and not self._has_warned_of_driver:
+            self._has_warned_of_driver = True
+            self.reporter.warn(fault_text(snapshot.driver))
         readers, greeted = self.observer.readers, {}
         for process in snapshot.processes:
             if not process.outside and (channel := readers[process.pid].channel):
@@ -193,11 +199,9 @@ class Watcher:
             is_quiet = any(
                 self.judge.history.now - at >= QUIET_SECONDS for at in assessment.progress.values()
             )
-            if not request or not (is_quiet or request.native):
+            if not request or not (is_quiet or request.native or request.samples):
                 break
-            self.look(
-                Request(stacks=request.stacks, native=request.native, survey=request.survey), left
-            )
+            self.look(replace(request, traces=(), absent_peers=()), left)
         # A unit that waits for a working rank on another node is not stalled.
         awaiting = self._fleet.awaiting if self._fleet else ()
         for verdict in self.judge.assess(QUIET_SECONDS, last_chance=True).verdicts:

@@ -24,6 +24,7 @@ _STORAGE_BYTES = 1 << 20
 # A call to a dead file server also wakes now and then, to try again.
 _STORAGE_WAKES_PER_SECOND = 4
 _WAKEUP_TOKEN_BYTES = 8
+_GPU_MEMORY_PERCENT = 5
 _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
 
@@ -34,6 +35,7 @@ class Activity(enum.Enum):
     BEAT = enum.auto()
     NEXT_TEST = enum.auto()
     EXITED = enum.auto()
+    COLLECTIVE = enum.auto()  # Its GPU completed one.
     GPU = enum.auto()
 
     # From a Python thread's states.
@@ -184,6 +186,11 @@ def was_drained(before: ThreadSample, after: ThreadSample, seconds: float, aslee
     old, new = before.blocked, after.blocked
     is_writing = old and new and old.writes and old.writes == new.writes and not new.reads
     return bool(is_writing) and was_woken(before, after, seconds, asleep)
+
+
+def moves_gpu_memory(process: ProcessSample) -> bool:
+    """A kernel that waits reads as full utilisation too, but leaves the memory alone."""
+    return any((gpu.memory_utilisation or 0) >= _GPU_MEMORY_PERCENT for gpu in process.gpus)
 
 
 def relayed_pipes(blocked: Blocked | None) -> set[str]:

@@ -1,18 +1,15 @@
 """Activity that is only the noise of a wait: spinning, retrying, and restarting what dies."""
 
-from functools import cached_property
-
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress.activity import BULK, CPU, LIGHT, Activity
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
-from hangwatch.judge.waits.classify import could_be_native_wait
+from hangwatch.judge.waits.classify import may_be_sampled
 from hangwatch.judge.waits.polling import polled_probes
-from hangwatch.libraries.rules import COMMUNICATION, FOR_CHILDREN, Effect, Kind, Trait
+from hangwatch.libraries.rules import FOR_CHILDREN, Effect, Kind, Trait
 
 # For each kind of activity, the time after which it is no progress.
 Excuses = dict[Activity, float]
 
-_GPU_IDLE_SECONDS = 2.5
 _RESTLESS = LIGHT - {Activity.CHILDREN}
 _SPINNING = _RESTLESS | CPU
 _UNSATURATED = CPU - {Activity.COMPUTE}
@@ -63,58 +60,37 @@ def _of_retries(process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses
 
 
 class ExcuseFinder:
-    """For the threads of one unit, whose ranks are `ranks`."""
+    def __init__(self, view: JobView) -> None:
+        self._view = view
 
-    def __init__(self, view: JobView, ranks: list[ProcessHistory]) -> None:
-        self._view, self._ranks, self._now = view, ranks, view.now
+    def _spins(self, process: ProcessHistory, thread: ThreadHistory) -> bool:
+        wait = self._view.thread_wait(process, thread)
+        if wait is None or not wait.is_between_ranks or Trait.POLLED in wait.traits:
+            return False
+        return Trait.SPINS in wait.traits or process.may_spin
 
-    @cached_property
-    def _gpus_are_idle(self) -> bool:
-        live = [rank for rank in self._ranks if rank.alive]
-        known = [gpu.utilisation for rank in live for gpu in rank.sample.gpus]
-        is_quiet = all(self._now - rank.gpu_busy_at > _GPU_IDLE_SECONDS for rank in live)
-        return bool(known) and None not in known and is_quiet
-
-    @cached_property
-    def gpu_waits_are_work(self) -> bool:
-        """Whether the ranks all wait on their GPUs, as those of a healthy job do."""
-        kinds = {self._view.kind(rank) for rank in self._ranks}
-        return kinds <= {Kind.DEVICE} and not self._gpus_are_idle
-
-    @cached_property
-    def kernels_are_work(self) -> bool:
-        """Whether a busy GPU is progress. A collective's kernel is busy while it waits."""
-        return not any(self._view.kind(rank) in COMMUNICATION for rank in self._ranks)
-
-    @cached_property
-    def _spinning_is_suspect(self) -> bool:
-        def computes(rank: ProcessHistory) -> bool:
-            threads = rank.threads.values()
-            return any(t.last.get(kind) == self._now for t in threads for kind in CPU)
-
-        return self._gpus_are_idle or (len(self._ranks) > 1 and not all(map(computes, self._ranks)))
-
-    def _is_gpu_rank(self, process: ProcessHistory) -> bool:
-        return process.pid in self._view.group_of and "gpu" in process.sample.libraries
+    def _spins_for_its_rank(self, process: ProcessHistory, thread: ThreadHistory) -> bool:
+        """NCCL's own threads do so, unnamed. Without samples, any native thread may be one."""
+        is_seen = thread.frames or (thread.sampled and thread.sampled.frames)
+        if is_seen or not (process.may_spin and process.main):
+            return False
+        return any(self._spins(process, each) for each in (process.main, *process.in_backward))
 
     def _of_wait(self, process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses, Excuses]:
-        # NCCL's own threads spin, unnamed, for as long as their rank waits.
-        owner = thread if thread.stack or process.main is None else process.main
-        if owner.line is None:
-            return {}, {}
-        wait, since = self._view.thread_wait(process, owner), owner.line.since
-        if wait and wait.kind is Kind.DEVICE and self.gpu_waits_are_work:
-            return {}, {}
-        is_gpu_rank, spinning = self._is_gpu_rank(process), dict.fromkeys(_SPINNING, since)
-        if wait and wait.kind in COMMUNICATION and is_gpu_rank:
-            if wait.kind is Kind.DEVICE or Trait.SPINS in wait.traits:
-                return spinning, spinning
-            if owner is not thread:
-                return (dict.fromkeys(CPU, since),) * 2
-        is_restless = owner is thread and wait is not None and wait.is_restless
-        known = dict.fromkeys(_RESTLESS, since) if is_restless else {}
-        may_spin = is_gpu_rank and self._spinning_is_suspect
-        return known, spinning if may_spin and could_be_native_wait(process, owner) else known
+        spinning = dict.fromkeys(_SPINNING, thread.still_since)
+        if self._spins(process, thread):
+            return spinning, spinning
+        main = process.main
+        if main and self._spins_for_its_rank(process, thread):
+            return (dict.fromkeys(CPU, main.still_since),) * 2
+        wait = self._view.thread_wait(process, thread) if thread.stack or thread is main else None
+        is_restless = thread.line and wait and wait.is_restless
+        known = dict.fromkeys(_RESTLESS, thread.line.since) if thread.line and is_restless else {}
+        if not (process.may_spin and may_be_sampled(process, thread)):
+            return known, known
+        # Samples that could not be taken leave no doubt to clear up until the next try.
+        since = max(thread.still_since, thread.sampled_at)
+        return known, _merged(known, dict.fromkeys(_SPINNING, since))
 
     def _of_crashes(self, process: ProcessHistory, thread: ThreadHistory) -> Excuses:
         loop = self._view.crash_loop(process)

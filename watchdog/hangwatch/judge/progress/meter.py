@@ -75,7 +75,7 @@ class Meter:
         self.view, self.unit, self.now = view, unit, view.now
         self._ignored, self._earlier = ignored, earlier
         self._ranks = [rank for group in unit.groups for rank in group.ranks]
-        self._excuses = ExcuseFinder(view, self._ranks)
+        self._excuses = ExcuseFinder(view)
         self._never_looked_at = {p for p in unit.live[MAX_LOOKED_AT:] if p.looked_at == NEVER}
 
     def _of_thread(
@@ -141,13 +141,21 @@ class Meter:
         if process.pid in self.view.group_of:
             result.add(certainly(Sign(process.first_seen, Activity.STARTED, process)))
         result.add(self._of_threads(process, place))
-        if self._excuses.kernels_are_work:
-            result.add(certainly(Sign(process.gpu_busy_at, Activity.GPU, process)))
-        if self.view.kind(process) is Kind.DEVICE and self._excuses.gpu_waits_are_work:
-            result.add(for_now(Sign(self.now, Activity.GPU, process)))
+        if process.gpu_busy_at != NEVER and self._gpu_traffic_is_work:
+            result.add(for_now(Sign(process.gpu_busy_at, Activity.GPU, process)))
         if self._is_held(process):
             result.add(for_now(Sign(self.now, Activity.HELD, process)))
         return result
+
+    @cached_property
+    def _gpu_traffic_is_work(self) -> bool:
+        """A kernel that never ends may move memory too, so where one is awaited, states decide."""
+        waits = (
+            self.view.thread_wait(process, thread)
+            for process in self.unit.live
+            for thread in threads.deciding_threads(self.view, process)
+        )
+        return not any(wait and wait.is_between_ranks for wait in waits)
 
     def _has_finished(self, process: ProcessHistory, place: Place) -> bool:
         """Whether its exit is progress, unlike that of a command that a loop keeps running."""

@@ -5,7 +5,7 @@ import enum
 from hangwatch.judge.progress.activity import BULK, HEAVY, LIGHT, Activity
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.model import Wait
-from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait
+from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait, Trait
 
 
 class Place(enum.IntEnum):
@@ -45,6 +45,6 @@ def standard(
         return _OF_UNREAD[place]
     if place is not Place.AWAITED:
         return _WORK
-    if wait and wait.kind in _STEPPING_WAITS:
+    if wait and wait.kind in _STEPPING_WAITS and Trait.POLLED not in wait.traits:
         return _OF_READ_AWAITED | {Activity.NEW_STATE}
     return _OF_READ_AWAITED

@@ -88,12 +88,13 @@ class Step:
         done = activity.children_activity(old, sample, self.seconds, self.napping.get(sample.pid))
         if (received := sample.net_bytes - old.net_bytes) > 0:
             done.add(Activity.NETWORK)
-            if activity.is_bulk(received, 0, self.seconds):
+            # Keep-alives on each of a large job's connections add up.
+            if activity.is_bulk(received, sample.net_moves - old.net_moves, self.seconds):
                 done.add(Activity.BULK)
         if sample.major_faults - old.major_faults > 1:
             done.add(Activity.READ)
         self._credit_awake_threads(process, done)
-        if any(gpu.utilisation for gpu in sample.gpus):
+        if activity.moves_gpu_memory(sample):
             process.gpu_busy_at = self.now
         self._follow_tests(process)
         self._follow_beats(process, old)

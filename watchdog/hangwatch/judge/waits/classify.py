@@ -5,8 +5,8 @@ import math
 import re
 from dataclasses import replace
 
-from hangwatch.judge.progress.activity import relayed_pipes, waits_for_storage
-from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.judge.progress.activity import CPU, relayed_pipes, waits_for_storage
+from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.communication import communication_wait
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.polling import polled_wait
@@ -126,11 +126,15 @@ def wait_of(
         if sample.state == "t" or process.sample.traced:
             return Wait(Kind.DEBUGGER, Form.TRACED)
         return Wait(Kind.STOPPED, Form.STOP_SIGNAL, deadline=math.inf)
+    is_asleep = blocked is not None and blocked.call == "futex" and not thread.python_match
+    if is_asleep and thread is process.main and thread.frames and process.in_backward:
+        return Wait(Kind.JOIN, Form.BACKWARD, deadline=math.inf)
     if communication := communication_wait(process, thread, now):
         return communication
     if thread.stack and (polled := match_polled(thread.stack.asks)):
         rule, calls = polled.rule, (polled.call,)
-        return Wait(rule.kind, calls=calls, rule=rule, traits=rule.traits, operation=polled.call)
+        traits = rule.traits | Trait.POLLED
+        return Wait(rule.kind, calls=calls, rule=rule, traits=traits, operation=polled.call)
     # A loop that spins is caught on the GIL, or in one of its calls, only by chance.
     spin = thread.spin if thread.spin and thread.spin.is_confirmed and thread.is_busy(now) else None
     if spin and not spin.polls:
@@ -141,6 +145,8 @@ def wait_of(
         # The reader of a busy pipe is often caught between two reads.
         blocked = thread.rested_in if relayed_pipes(thread.rested_in) else None
     match, has_probes = thread.python_match, bool(thread.traces and thread.traces[-1].probes)
+    if match and match.rule.kind in COMMUNICATION:
+        match = None  # Its samples have shown it at work.
     wait = Wait(Kind.UNKNOWN, Form.SYSTEM_CALL, deadline=own_deadline(thread, now))
     # On a slow file system, a polling loop is often caught in the middle of a try.
     is_trying = has_probes and thread.woke_at == now and waits_for_storage(sample)
@@ -165,10 +171,20 @@ def wait_of(
     return _with_length(thread, wait)
 
 
+def may_be_sampled(process: ProcessHistory, thread: ThreadHistory) -> bool:
+    """Whether its samples would say more than its Python state and its system call do."""
+    if thread.spin or thread.housekeeping or process.sample.outside or process.is_private:
+        return False
+    is_unread = not thread.frames and (thread is process.main or thread in process.in_backward)
+    return is_unread or any(thread.last.get(kind, NEVER) > thread.still_since for kind in CPU)
+
+
 def could_be_native_wait(process: ProcessHistory, thread: ThreadHistory) -> bool:
     """Whether only a native stack can tell what the thread is in."""
     libraries, blocked = process.sample.libraries, thread.sample.blocked
     if thread.stack is None or thread.native is not None or thread.spin:
+        return False
+    if thread.sampled and thread.sampled.frames:
         return False
     if thread.python_match:
         return "gpu" in libraries and thread.python_match.rule.kind in COMMUNICATION

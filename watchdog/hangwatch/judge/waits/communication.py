@@ -3,7 +3,7 @@
 import math
 
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
-from hangwatch.judge.waits.model import Wait
+from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.timeouts import own_deadline
 from hangwatch.libraries.matching import thread_traits
 from hangwatch.libraries.rules import COMMUNICATION, Kind, ThreadTrait, Trait, WaitRule
@@ -36,11 +36,22 @@ def _peer(thread: ThreadHistory) -> int | None:
     return next((n.value for n in numbers if n.name in PEER_ARGUMENTS and not n.user), None)
 
 
+def _unseen_backward(process: ProcessHistory, thread: ThreadHistory) -> Wait | None:
+    """An autograd thread is there to launch kernels. Without samples, that is taken on trust."""
+    has_no_samples = thread.sampled is not None and not thread.sampled.frames
+    if has_no_samples and not thread.sample.blocked and thread in process.in_backward:
+        return Wait(Kind.DEVICE, Form.FEEDS_A_GPU, traits=Trait.RESTLESS | Trait.SPINS)
+    return None
+
+
 def communication_wait(process: ProcessHistory, thread: ThreadHistory, now: float) -> Wait | None:
     python = thread.python_match
     python = python if python and python.rule.kind in COMMUNICATION else None
-    if not (match := thread.native_match or python):
+    if thread.sampled and thread.sampled.is_work and not thread.sample.blocked:
         return None
+    hides_its_means = python and Trait.HIDES_ITS_MEANS in python.rule.traits
+    if not (match := python if hides_its_means else thread.native_match or python):
+        return _unseen_backward(process, thread)
     inner = rule = match.rule
     calls: tuple[str, ...] = (match.call,)
     traits, is_generic = inner.traits, Trait.GENERIC in inner.traits

@@ -14,6 +14,8 @@ class Form(enum.Enum):
     """
 
     LIBRARY_CALL = enum.auto()
+    BACKWARD = enum.auto()  # For the autograd threads.
+    FEEDS_A_GPU = enum.auto()  # An autograd thread that cannot be seen into.
     HIDDEN = enum.auto()
     TRACED = enum.auto()
     STOP_SIGNAL = enum.auto()
@@ -75,6 +77,11 @@ class Wait:
     @property
     def is_between_ranks(self) -> bool:
         return self.kind in COMMUNICATION
+
+    @property
+    def may_be_slow_work(self) -> bool:
+        """Whether a GPU or a network card could be doing, unseen, what it waits for."""
+        return self.kind is Kind.DEVICE or Trait.SPINS in self.traits
 
     @property
     def is_restless(self) -> bool:

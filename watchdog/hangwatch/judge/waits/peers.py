@@ -12,9 +12,20 @@ from hangwatch.judge.waits.model import Target, Wait
 from hangwatch.observe.inside_model import Collective, GroupRecord
 
 
+class LoopTurns(NamedTuple):
+    """One of the user's loops, by a `name` that is the same in every rank."""
+
+    name: str
+    turns: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Peer:
-    """A rank, under a `pid` that is unique in its group. `site` is the line of its call."""
+    """A rank, under a `pid` that is unique in its group.
+
+    `site` is the line of its call, and `callers` are the user's lines that led there, innermost
+    first. `loops` are outermost first. `gpu_works` if its GPU has lately moved memory.
+    """
 
     pid: int
     claim: Claim
@@ -23,12 +34,18 @@ class Peer:
     exited_at: float | None = None
     exit_code: int | None = None
     records: tuple[GroupRecord, ...] = ()
+    callers: tuple[tuple[str, int | None], ...] = ()
+    loops: tuple[LoopTurns, ...] = ()
+    gpu_works: bool = False
 
 
 class ClueKind(enum.Enum):
     DIFFERENT_ADDRESSES = enum.auto()
     DIFFERENT_WORLD_SIZES = enum.auto()
     DIFFERENT_COLLECTIVES = enum.auto()
+    DIFFERENT_CALLERS = enum.auto()
+    OTHER_TURN = enum.auto()
+    HAS_LEFT = enum.auto()
     NOT_ENTERED = enum.auto()
     AWAITED_COLLECTIVE = enum.auto()
     ENTERED_ALIKE = enum.auto()
@@ -41,12 +58,15 @@ class Clue(NamedTuple):
     """What sets some ranks apart, or why nothing does.
 
     `sides` are the ranks that it is about. `collectives` has the recorded entry of each side, or
-    else the one entry that the clue is about.
+    else the one entry that the clue is about, in `group`. `lead` is how many turns of a loop the
+    first side is ahead of the second.
     """
 
     kind: ClueKind
     sides: tuple[tuple[Peer, ...], ...] = ()
     collectives: tuple[Collective, ...] = ()
+    group: GroupRecord | None = None
+    lead: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,7 +74,8 @@ class RankWaits:
     """A rank may be among its own `targets`, since ranks share those lists.
 
     Each of `clues` is about another process group. `closed` means that no rank is left to end the
-    waits.
+    waits. `shows_a_fault` if a collective is unfinished, or the ranks have parted ways.
+    `gpu_works` if that of any rank has lately moved memory.
     """
 
     cause: Cause
@@ -62,6 +83,8 @@ class RankWaits:
     clues: tuple[Clue, ...] = ()
     names_nobody: bool = False
     closed: bool = False
+    shows_a_fault: bool = False
+    gpu_works: bool = False
 
 
 # Sets of pids, the largest first.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hangwatch.incident.model import Cause
 from hangwatch.judge.waits.model import Target
+from hangwatch.judge.waits.parting import parted
 from hangwatch.judge.waits.peers import (
     Clue,
     ClueKind,
@@ -32,6 +33,11 @@ class _Comparison:
         self.by_number = {peer.claim.rank: peer for peer in peers}
         self.waits = {p.pid: p.wait for p in peers if p.wait and p.wait.is_between_ranks}
         self.missing, self.may_be_remote = missing, may_be_remote
+        # Where most ranks have finished, it is the rest that are in a call too many.
+        left = [pid for pid, wait in self.waits.items() if Trait.LEAVES in wait.traits]
+        self.left = left if 2 * len(left) <= len(self.waits) > len(left) else []
+        for pid in self.left:
+            del self.waits[pid]
 
     def sides(self, key: Callable[[Peer], Hashable]) -> Sides:
         return sides_by(self.waits, lambda pid: key(self.peers[pid]))
@@ -87,15 +93,18 @@ class _Comparison:
         kinds = {wait.kind for wait in waits.values()}
         targets = [Target(pid) for pid in waits]
         everyone = dict.fromkeys(waits, targets)
-        if kinds == {Kind.DEVICE}:
-            return RankWaits("device-wait", clues=(Clue(ClueKind.ALL_ON_GPUS),), names_nobody=True)
+        waiting = {pid: self.peers[pid] for pid in waits}
         if len(waits) == 1:
             return RankWaits(_CAUSES[kinds.pop()])
+        if kinds == {Kind.DEVICE}:
+            if result := parted(waiting, "device-wait", closed=False):
+                return replace(result, shows_a_fault=True)
+            return RankWaits("device-wait", clues=(Clue(ClueKind.ALL_ON_GPUS),), names_nobody=True)
         if kinds == {Kind.TRANSFER}:
             return RankWaits("deadlock", everyone, closed=True)
         if Kind.DEVICE in kinds:
             sides = sides_by(waits, lambda pid: waits[pid].kind is Kind.DEVICE)
-            return blame_minority(sides, "device-wait", closed=False)
+            return replace(blame_minority(sides, "device-wait", closed=False), shows_a_fault=True)
         is_named = all(wait.operation for wait in waits.values())
 
         def call(pid: int) -> Hashable:
@@ -103,6 +112,9 @@ class _Comparison:
             return wait.kind, wait.operation if is_named and wait.kind is not Kind.STORE else None
 
         if len(sides := sides_by(waits, call)) == 1:
+            is_collective = kinds == {Kind.COLLECTIVE}
+            if is_collective and (result := parted(waiting, "collective-mismatch", closed=True)):
+                return result
             sides = self.sides(lambda peer: peer.site)
         cause = "collective-mismatch" if kinds == {Kind.COLLECTIVE} else self.majority_cause(sides)
         if len(sides) > 1:
@@ -121,26 +133,35 @@ class _Comparison:
                 named[pid] = [Target(peer.pid)]
         return replace(result, targets=result.targets | named)
 
+    def with_the_rest(self, recorded: RankWaits) -> dict[int, list[Target]]:
+        """Ranks that wait outside the group at fault are held up by the same ones, at a remove."""
+        lists = list({id(on): on for on in recorded.targets.values()}.values())
+        awaited = {target.pid for on in lists for target in on}
+        rest = [pid for pid in self.waits if pid not in awaited]
+        return dict.fromkeys(rest if lists else (), next(iter(lists), [])) | recorded.targets
+
     def judge(self) -> RankWaits:
         if disagreement := self.disagreement():
             return disagreement
         recorded = recorded_waits(self.peers, self.waits)
         if recorded and recorded.cause == "collective-mismatch":
-            return recorded
+            return replace(recorded, targets=self.with_the_rest(recorded), shows_a_fault=True)
         if absent := self.absentees():
             cause = self.majority_cause(sides_by(self.waits, lambda pid: self.waits[pid].kind))
-            result = RankWaits(cause, dict.fromkeys(self.waits, absent))
+            left = peers_of([self.left], self.peers)
+            clues = [Clue(ClueKind.HAS_LEFT, left)] if self.left else []
+            result = RankWaits(cause, dict.fromkeys(self.waits, absent), tuple(clues))
         else:
             result = self.all_are_waiting()
         if recorded and recorded.targets:
-            targets = (result.targets if absent else {}) | recorded.targets
+            targets = result.targets | recorded.targets if absent else self.with_the_rest(recorded)
             result = replace(result, targets=targets, clues=recorded.clues, names_nobody=False)
         elif recorded:
             clue = recorded.clues[0]
             if result.names_nobody and clue.kind is ClueKind.AWAITED_COLLECTIVE:
                 clue = clue._replace(kind=ClueKind.ENTERED_ALIKE)
-            result = replace(result, clues=(clue,))
-        return self.with_named_peers(result)
+            result = replace(result, clues=(*(() if result.names_nobody else result.clues), clue))
+        return self.with_named_peers(replace(result, shows_a_fault=True) if recorded else result)
 
 
 def rank_waits(
@@ -148,4 +169,6 @@ def rank_waits(
 ) -> RankWaits | None:
     """None if no rank waits for another. `missing` are the ranks of which nothing is known."""
     comparison = _Comparison(peers, missing, may_be_remote)
-    return comparison.judge() if comparison.waits else None
+    if not comparison.waits:
+        return None
+    return replace(comparison.judge(), gpu_works=any(peer.gpu_works for peer in peers))

@@ -1,6 +1,6 @@
 """Whom ranks wait for, going by their Flight Recorders."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 
 from hangwatch.incident.model import Cause
@@ -15,7 +15,7 @@ from hangwatch.judge.waits.peers import (
     sides_by,
 )
 from hangwatch.libraries.rules import Kind
-from hangwatch.observe.inside_model import Collective
+from hangwatch.observe.inside_model import Collective, GroupRecord
 
 # Ranks may rightly give these operations inputs of different sizes.
 _UNEVEN_OPERATIONS = ("all_to_all", "scatter", "gather")
@@ -29,40 +29,71 @@ def _signature(entry: Collective) -> Hashable:
     return entry.operation, entry.dtypes[:1], None if is_uneven else entry.sizes
 
 
+def _stuck_records(peer: Peer) -> list[GroupRecord]:
+    return [record for record in peer.records if not all(c.finished for c in record.collectives)]
+
+
+def _is_in_a_collective(peer: Peer, wait: Wait | None) -> bool:
+    if wait and wait.kind is Kind.DEVICE:
+        return bool(_stuck_records(peer))
+    return wait is not None and wait.kind is Kind.COLLECTIVE
+
+
 def _oldest_unfinished(
-    logs: Logs, peers: Mapping[int, Peer], waits: Mapping[int, Wait]
-) -> RankWaits | None:
-    """In one process group."""
-    pending = [entry.sequence for log in logs.values() for entry in log if not entry.finished]
-    if not pending:
-        return None
-    number = min(pending)
-    entries = {pid: c for pid, log in logs.items() for c in log if c.sequence == number}
+    group: GroupRecord, logs: Logs, peers: Mapping[int, Peer], waits: Mapping[int, Wait]
+) -> RankWaits:
+    number = min(entry.sequence for log in logs.values() for entry in log if not entry.finished)
+    entries = {
+        pid: entry
+        for pid, log in logs.items()
+        for entry in log
+        # A finished one, of a rank that has gone on, may be from an earlier group of this name.
+        if entry.sequence == number
+        if not entry.finished or _is_in_a_collective(peers[pid], waits.get(pid))
+    }
     behind = [pid for pid, log in logs.items() if all(c.sequence < number for c in log)]
     sides = sides_by(entries, lambda pid: _signature(entries[pid]))
-    collectives = tuple(entries[side[0]] for side in sides)
+    collectives = tuple(min(map(entries.__getitem__, s), key=lambda c: c.finished) for s in sides)
+    clue = Clue(ClueKind.AWAITED_COLLECTIVE, collectives=collectives, group=group)
     if len(sides) > 1:
-        clue = Clue(ClueKind.DIFFERENT_COLLECTIVES, peers_of(sides, peers), collectives)
+        clue = clue._replace(kind=ClueKind.DIFFERENT_COLLECTIVES, sides=peers_of(sides, peers))
         return blame_minority(sides, "collective-mismatch", clue)
     if not behind:
-        clue = Clue(ClueKind.AWAITED_COLLECTIVE, collectives=collectives)
         return RankWaits("collective-wait", clues=(clue,))
-    elsewhere = all(pid in waits and waits[pid].kind is Kind.COLLECTIVE for pid in behind)
+    elsewhere = all(_is_in_a_collective(peers[pid], waits.get(pid)) for pid in behind)
     return RankWaits(
         "collective-mismatch" if elsewhere else "collective-wait",
         dict.fromkeys(entries.keys() & waits.keys(), [Target(pid) for pid in behind]),  # noqa: RUF024
-        (Clue(ClueKind.NOT_ENTERED, peers_of([behind], peers), collectives),),
+        (clue._replace(kind=ClueKind.NOT_ENTERED, sides=peers_of([behind], peers)),),
         closed=elsewhere,
     )
 
 
-def recorded_waits(peers: Mapping[int, Peer], waits: Mapping[int, Wait]) -> RankWaits | None:
-    """`waits` are those between ranks. None if no recorder has an unfinished collective."""
-    logs: defaultdict[str, Logs] = defaultdict(dict)
+def _stuck_groups(peers: Mapping[int, Peer]) -> list[tuple[GroupRecord, Logs]]:
+    """Those in which some rank's first unfinished collective is, the one with most ranks first.
+
+    What a rank has started since then only queues up behind that.
+    """
+    firsts = [stuck[0] for stuck in map(_stuck_records, peers.values()) if stuck]
+    counts = Counter((record.name, record.backend) for record in firsts)
+    examples = {(record.name, record.backend): record for record in firsts}
+    members: defaultdict[str, list[tuple[int, GroupRecord]]] = defaultdict(list)
     for peer in peers.values():
         for record in peer.records:
-            logs[record.name][peer.pid] = record.collectives
-    found = list(filter(None, (_oldest_unfinished(logs[n], peers, waits) for n in sorted(logs))))
+            members[record.name].append((peer.pid, record))
+    found = []
+    for name, backend in sorted(counts, key=lambda key: (-counts[key], key)):
+        # A node of the first release does not name the backend.
+        own = (m for m in members[name] if m[1].backend in (backend, "") or not backend)
+        logs: Logs = {pid: () for pid, _ in members[name]}
+        logs |= {pid: record.collectives for pid, record in own}
+        found.append((examples[name, backend], logs))
+    return found
+
+
+def recorded_waits(peers: Mapping[int, Peer], waits: Mapping[int, Wait]) -> RankWaits | None:
+    """`waits` are those between ranks. None if no recorder has an unfinished collective."""
+    found = [_oldest_unfinished(group, logs, peers, waits) for group, logs in _stuck_groups(peers)]
     if not (naming := [result for result in found if result.targets]):
         return next(iter(found), None)
     # Ranks may be stuck in collectives of different process groups.

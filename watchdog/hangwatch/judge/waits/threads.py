@@ -4,6 +4,7 @@ import math
 
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
+from hangwatch.judge.waits.model import Form
 from hangwatch.libraries.matching import roles_of_call
 from hangwatch.libraries.rules import CodeRole, Kind, Trait
 
@@ -24,15 +25,19 @@ def awaited(view: JobView, process: ProcessHistory, thread: ThreadHistory) -> li
     wait = view.thread_wait(process, thread)
     if wait is None or thread.stack is None:
         return []
+    if wait.form is Form.BACKWARD:
+        return process.in_backward
     if joined := process.threads.get(thread.stack.seen.joins or 0):
         return [joined]
     role, awaits_non_daemons = (
         wait.rule and wait.rule.awaits,
         Trait.AWAITS_NON_DAEMONS in wait.traits,
     )
-    if not (wait.kind in _AMONG_THREADS or role or awaits_non_daemons):
-        return []
     others = [t for t in view.helpers(process) if t is not thread]
+    if not (wait.kind in _AMONG_THREADS or role or awaits_non_daemons):
+        # Nothing says who will end such a wait, but a thread that is stuck on a GPU cannot.
+        is_vague = process.may_spin and wait.kind in (Kind.EVENT, Kind.QUEUE, Kind.LOCK)
+        return [t for t in others if is_vague and _kind(view, process, t) is Kind.DEVICE]
     busy = [t for t in others if _kind(view, process, t) is not Kind.IDLE]
     executors = _having(CodeRole.EXECUTOR_THREAD, busy)
     if role:

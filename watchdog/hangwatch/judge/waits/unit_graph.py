@@ -13,11 +13,14 @@ from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.graph import Waiter, WaitGraph
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.model import Target, Wait
-from hangwatch.judge.waits.peers import Peer
+from hangwatch.judge.waits.peers import LoopTurns, Peer
 from hangwatch.judge.waits.rank_waits import rank_waits
 from hangwatch.judge.waits.resolvers import resolve
 from hangwatch.judge.waits.resolvers.children import crash_link
 from hangwatch.libraries.rules import Kind
+
+_MAX_CALLERS = 16
+_GPU_IDLE_SECONDS = 5.0
 
 
 @dataclass(kw_only=True)
@@ -43,6 +46,19 @@ def _waiter(
         thread=thread,
         link=link,
     )
+
+
+def gpu_works(view: JobView, process: ProcessHistory) -> bool:
+    return view.now - process.gpu_busy_at < _GPU_IDLE_SECONDS
+
+
+def _loops(thread: ThreadHistory) -> list[LoopTurns]:
+    return [
+        LoopTurns(f"{level.function}:{loop.start}", loop.turns)
+        for level in (thread.stack.levels if thread.stack else ())
+        if level.user and level.state
+        for loop in level.state.loops
+    ]
 
 
 def _significance(node: LocalWaiter) -> tuple[bool, bool, bool, bool]:
@@ -89,6 +105,8 @@ class UnitGraph(WaitGraph[LocalWaiter]):
             wait, link = self.view.thread_wait(process, thread), Link()
             if wait and not wait.is_between_ranks:
                 link = resolve(Waiting(self.view, process, thread, wait))
+            elif wait and wait.kind is Kind.DEVICE:
+                link = Link(cause="device-wait")
             nodes.append(_waiter(process, thread, wait, link))
         node = max(nodes, key=_significance, default=_waiter(process, None, None, Link()))
         if crashes := crash_link(self.view, process, node.link):
@@ -102,8 +120,11 @@ class UnitGraph(WaitGraph[LocalWaiter]):
 
     def _peer(self, group: Group, process: ProcessHistory) -> Peer:
         node = self._own_waiter(process)
-        frames = node.thread.frames if node.thread else ()
-        site = [frame for frame in frames if frame.user][:1] or frames
+        # A thread that works for the main one, as in backward, goes on from where that stands.
+        chain = [t for t in dict.fromkeys((node.thread, process.main)) if t and t.stack]
+        frames = [frame for thread in chain for frame in thread.frames]
+        own = [frame for frame in frames if frame.user][:_MAX_CALLERS]
+        site = own[:1] or (node.thread.frames if node.thread else ())
         return Peer(
             pid=process.pid,
             claim=group.claims.get(process.pid, Claim(None, None)),
@@ -112,6 +133,9 @@ class UnitGraph(WaitGraph[LocalWaiter]):
             exited_at=None if process.alive else process.exited_at,
             exit_code=node.exit_code,
             records=process.recorder.groups if process.recorder and process.alive else (),
+            callers=tuple((frame.function, frame.line) for frame in own[1:]),
+            loops=tuple(loop for thread in chain[::-1] for loop in _loops(thread))[:_MAX_CALLERS],
+            gpu_works=gpu_works(self.view, process),
         )
 
     def _find_starts(self, roots: list[ProcessHistory]) -> list[ProcessHistory]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hangwatch.bus.hub_link import Slot
 from hangwatch.cluster.convert import deadline_to_wire, wait_to_wire
@@ -22,6 +22,7 @@ from hangwatch.judge.judge import SUSPICION_SECONDS, SUSPICION_SHARE, Assessment
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.libraries import mpi
 from hangwatch.libraries.launchers import RUN_ID_VARIABLE, SLURM_JOB_VARIABLE, SLURM_STEP_VARIABLE
 from hangwatch.linux import procfs
 from hangwatch.observe.observer import Observer
@@ -66,7 +67,7 @@ def _namespace(pid: int, kind: str) -> str:
     return f"{boot} {procfs.link(f'/proc/{pid}/ns/{kind}')}"
 
 
-def rendezvous_of(group: Group) -> Rendezvous | None:
+def rendezvous_of(view: JobView, group: Group) -> Rendezvous | None:
     """What the hub matches the group's parts by. None if nothing tells it from other groups."""
     rank = group.live[0]
     claim = group.claims[rank.pid]
@@ -79,6 +80,9 @@ def rendezvous_of(group: Group) -> Rendezvous | None:
             run=rank.sample.variables.get(RUN_ID_VARIABLE, "")[:MAX_NAME],
             slurm=job[:MAX_NAME],
         )
+    commands = (process.argv for process in view.history.ancestors(rank))
+    if name := mpi.job_name(current_variables(rank.pid, mpi.JOB_VARIABLES), commands):
+        return Rendezvous(run=hashlib.sha256(os.fsencode(name)).hexdigest(), slurm=job[:MAX_NAME])
     return Rendezvous(slurm=f"{job}.{step}"[:MAX_NAME]) if job else None
 
 
@@ -150,6 +154,7 @@ class OwnPart:
         else:
             self._halted_at = None
         asked = {*assessment.request.stacks, *assessment.request.native, *examined}
+        asked.update(pid for pid, _ in assessment.request.samples)
         is_settled = asked.isdisjoint(member.pid for member in (unit.live if unit else ()))
         return Sight(view, unit, verdict, assessment.progress.get(key, view.now), is_settled)
 
@@ -162,8 +167,9 @@ class OwnPart:
     def _gather(self, sight: Sight, quiet: float, observer: Observer) -> None:
         graph = sight.verdict.graph if sight.verdict else None
         peers = (graph or UnitGraph(sight.view, unit_of(self.group.ranks))).peers(self.group)
-        seen = [(wait_to_wire(p.wait), p.site, p.exited_at, p.records) for p in peers]
-        if (basis := (seen, graph is not None)) != self._basis:
+        seen = [(wait_to_wire(p.wait), replace(p, wait=None)) for p in peers]
+        fault = sight.view.history.driver_fault
+        if (basis := (seen, graph is not None, fault and fault.lost)) != self._basis:
             blank = context.blank_incident("stall", observer.origin.job)
             evidence = gather(sight.view, self.group, peers, quiet, blank)
             # Only this node knows its secrets, so they must go before anything leaves.

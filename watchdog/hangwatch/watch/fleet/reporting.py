@@ -76,7 +76,7 @@ class Fleet:
                 continue
             if known and (group or is_all_here(whole)):
                 self._withdraw(known)
-            if group and (rendezvous := rendezvous_of(group)):
+            if group and (rendezvous := rendezvous_of(view, group)):
                 self._parts.append(OwnPart(view, group, rendezvous))
 
     def _withdraw(self, part: OwnPart) -> None:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from hangwatch.act.forward import forward
 from hangwatch.linux import procfs
-from hangwatch.watch.run.helpers import Helpers, SignalProbe
+from hangwatch.linux.tools import residents
+from hangwatch.watch.run.helpers import SignalProbe
 from hangwatch.watch.run.inheritance import Inheritance
 
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -54,7 +55,6 @@ class Child:
         self.code: int | None = None
         self.stopped_by: int | None = None
         self.changes = 0
-        self.helpers = Helpers()
         self._inheritance = inheritance
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         # An ignored SIGCHLD would throw the job's exit status away.
@@ -63,7 +63,7 @@ class Child:
         self._process = inheritance.start(command, environment)
         self.pid = self._process.pid
         self.stat = procfs.stat(self.pid)
-        self._probe = SignalProbe(self.helpers)
+        self._probe = SignalProbe()
 
     @property
     def group(self) -> int:
@@ -76,7 +76,7 @@ class Child:
 
     def is_the_jobs(self, pid: int) -> bool:
         """Whether this child of ours came from the job."""
-        return pid not in self.helpers and pid not in self._earlier
+        return pid not in residents and pid not in self._earlier
 
     def has_left_nothing(self) -> bool:
         is_listed = os.path.exists(f"/proc/self/task/{os.getpid()}/children")

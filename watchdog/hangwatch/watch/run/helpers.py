@@ -1,47 +1,24 @@
 """The small processes that `run` keeps beside the job, and which are no part of it."""
 
 import subprocess
-import threading
 from collections.abc import Sequence
 
 from hangwatch.linux import procfs
+from hangwatch.linux.tools import residents
 
 
-class Helpers:
-    """Starts helpers from the main thread. Any thread may ask whether a pid was a helper's."""
+def start_helper(command: Sequence[str], *, apart: bool) -> "subprocess.Popen[bytes] | None":
+    """None if it cannot be started. Call it from the main thread."""
+    try:
+        return residents.start(command, {}, apart=apart)
+    except OSError:
+        return None
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._pids: set[int] = set()
 
-    def __contains__(self, pid: int) -> bool:
-        with self._lock:
-            return pid in self._pids
-
-    def start(self, command: Sequence[str], *, apart: bool) -> "subprocess.Popen[bytes] | None":
-        """None if it cannot be started. Its input closes when we exit.
-
-        `apart` starts it outside our process group.
-        """
-        with self._lock:
-            try:
-                helper = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    env={},
-                    start_new_session=apart,
-                )
-            except OSError:
-                return None
-            self._pids.add(helper.pid)
-            return helper
-
-    def stop(self, helper: "subprocess.Popen[bytes] | None") -> None:
-        if helper:
-            with helper:
-                helper.kill()
+def stop_helper(helper: "subprocess.Popen[bytes] | None") -> None:
+    if helper:
+        with helper:
+            helper.kill()
 
 
 class SignalProbe:
@@ -51,13 +28,12 @@ class SignalProbe:
     a signal that it already has would look like a second Ctrl-C.
     """
 
-    def __init__(self, helpers: Helpers) -> None:
-        self._helpers = helpers
+    def __init__(self) -> None:
         self._start()
 
     def _start(self) -> None:
         # It inherits our blocked signals, which stay pending.
-        self._process = self._helpers.start(["/bin/cat"], apart=False)
+        self._process = start_helper(["/bin/cat"], apart=False)
 
     def has_seen(self, number: int) -> bool:
         status = procfs.read(f"/proc/{self._process.pid}/status") if self._process else b""
@@ -67,5 +43,5 @@ class SignalProbe:
         return seen
 
     def stop(self) -> None:
-        self._helpers.stop(self._process)
+        stop_helper(self._process)
         self._process = None

@@ -3,11 +3,12 @@
 import contextlib
 import ctypes
 import errno
+import glob
 import os
 import resource
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hangwatch.linux import procfs
 from hangwatch.watch.run import caller
@@ -87,6 +88,14 @@ def original_environment() -> dict[bytes, bytes]:
         del environment[b"LC_CTYPE"]
         environment |= {name: value for name, _, value in entries if name == b"LC_CTYPE"}
     return environment
+
+
+def package_folders(program: str) -> Iterator[str]:
+    """Where the job will probably import from: beside its program, or else beside `python3`."""
+    for path in map(_find_program, (program, "python3")):
+        prefix = glob.escape(os.path.dirname(os.path.dirname(os.path.abspath(path))))
+        for pattern in ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages"):
+            yield from glob.iglob(f"{prefix}/{pattern}")
 
 
 def _is_extra(fd: int) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from hangwatch.watch.run import caller
 from hangwatch.watch.run.child import STOPPING, Child, Received
+from hangwatch.watch.run.helpers import start_helper, stop_helper
 
 # While we are stopped, somebody else may continue or kill the job alone.
 _WAKER = """
@@ -55,9 +56,9 @@ class JobControl:
         """False if the kernel would not stop us, as in an orphaned group."""
         child = self._child
         command = [sys.executable, "-I", "-S", "-c", _WAKER, str(child.pid), str(os.getpid())]
-        waker = child.helpers.start(command, apart=True)
+        waker = start_helper(command, apart=True)
         _stop_ourselves(number)
-        child.helpers.stop(waker)
+        stop_helper(waker)
         was_continued = child.take(signal.SIGCONT)
         group = child.group
         if self._job_had_terminal and group != os.getpgrp() == _foreground_group():

@@ -13,6 +13,7 @@ from hangwatch.config.settings import Settings
 from hangwatch.errors import HangwatchError
 from hangwatch.incident.model import Action
 from hangwatch.injob.names import LEDGER_VARIABLE, WATCHER_VARIABLE
+from hangwatch.injob.recorder import buffer_variable
 from hangwatch.linux import procfs
 from hangwatch.linux.access import stack_obstacle
 from hangwatch.linux.reserve import reserve
@@ -20,7 +21,7 @@ from hangwatch.observe.origin import describe_job
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.run import caller
 from hangwatch.watch.run.child import STOPPING, Child, Received
-from hangwatch.watch.run.inheritance import Inheritance, original_environment
+from hangwatch.watch.run.inheritance import Inheritance, original_environment, package_folders
 from hangwatch.watch.run.job_control import JobControl
 from hangwatch.watch.run.watching import FIRST_SAMPLE_SECONDS, Watching, lineage_of
 
@@ -47,6 +48,8 @@ class Supervisor:
         environment.pop(LEDGER_VARIABLE.encode(), None)
         if ledger:
             environment[LEDGER_VARIABLE.encode()] = os.fsencode(ledger)
+        for name, size in buffer_variable(os.environ, package_folders(command[0])).items():
+            environment[name.encode()] = size.encode()
         self._settings, self._reporter = settings, reporter
         reserve.fill()
         try:

@@ -6,24 +6,19 @@ import socket
 import stat
 import struct
 import time
-from collections import defaultdict
 
 import msgspec
 
 from hangwatch.errors import HangwatchError
 from hangwatch.linux import jobfiles
-from hangwatch.observe.inside_model import Collective, GroupRecord
+from hangwatch.observe.inside_model import GroupRecord
+from hangwatch.observe.recorder.entries import Call, Entry, Group, group_records
 from hangwatch.text import shorten
 
 MAX_REPLY_BYTES = 16 << 20
-MAX_COLLECTIVES = 48
-MAX_GROUPS = 256
-_MAX_TENSORS = 16
-_MAX_NAME = 100
 
 # gloo and NCCL each keep a recorder of their own, and dump it in the same shape.
 _HANDLERS = ("fr_trace_json", "dump_nccl_trace_json")
-_POINT_TO_POINT = ("send", "recv", "recvAnySource")
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -31,6 +26,8 @@ class _Entry(msgspec.Struct):
     process_group: tuple[str, str]
     collective_seq_id: int
     profiling_name: str
+    pg_id: int = 0
+    time_created_ns: float = 0
     input_sizes: tuple[tuple[int, ...], ...] = ()
     input_dtypes: tuple[str, ...] = ()
     state: str = ""
@@ -47,8 +44,8 @@ class _Dump(msgspec.Struct):
     pg_config: dict[str, _GroupConfig] = {}
 
 
-def read_recorder(pid: int, socket_path: str, timeout: float) -> tuple[GroupRecord, ...]:
-    """The latest collectives of each group. `socket_path` is as the process sees it."""
+def read_from_server(pid: int, socket_path: str, timeout: float) -> tuple[GroupRecord, ...]:
+    """`socket_path` is as the process sees it."""
     deadline = time.monotonic() + timeout
     try:
         replies = [_request(pid, socket_path, handler, deadline) for handler in _HANDLERS]
@@ -65,43 +62,22 @@ def read_recorder(pid: int, socket_path: str, timeout: float) -> tuple[GroupReco
 
 
 def parse_dumps(replies: list[bytes]) -> tuple[GroupRecord, ...]:
-    """One record a group. Where it uses both backends, that of the one with work in hand."""
     dumps = [msgspec.json.decode(reply, type=_Dump) for reply in replies]
-    records: dict[str, GroupRecord] = {}
-    for dump in dumps:
-        entries: defaultdict[str, list[_Entry]] = defaultdict(list)
-        for entry in dump.entries:
-            if not entry.is_p2p and _operation(entry) not in _POINT_TO_POINT:
-                entries[entry.process_group[0]].append(entry)
-        # gloo files the ranks of every group under the name "", which tells us nothing.
-        for name in filter(None, dict.fromkeys([*entries, *dump.pg_config])):
-            record = GroupRecord(
-                name=shorten(name, _MAX_NAME),
-                ranks=_ranks(dump.pg_config.get(name, _GroupConfig())),
-                collectives=tuple(map(_collective, entries[name][-MAX_COLLECTIVES:])),
-            )
-            if name not in records or _urgency(record) >= _urgency(records[name]):
-                records[name] = record
-    return tuple(records.values())[:MAX_GROUPS]
+    entries = (_entry(raw) for dump in dumps for raw in dump.entries if not raw.is_p2p)
+    # gloo files the ranks of every group under the name "", which tells us nothing.
+    ranks = {name: _ranks(each) for dump in dumps for name, each in dump.pg_config.items() if name}
+    return group_records(entries, ranks, ranks)
 
 
-def _urgency(record: GroupRecord) -> tuple[bool, bool]:
-    return any(not c.finished for c in record.collectives), bool(record.collectives)
-
-
-def _operation(entry: _Entry) -> str:
-    """`all_reduce` from `nccl:all_reduce`, and `send` from `nccl:send 0->1`."""
-    return shorten(entry.profiling_name.split(":", 1)[-1].split(" ", 1)[0], _MAX_NAME)
-
-
-def _collective(entry: _Entry) -> Collective:
-    return Collective(
-        sequence=entry.collective_seq_id,
-        operation=_operation(entry),
-        sizes=tuple(size[:_MAX_TENSORS] for size in entry.input_sizes[:_MAX_TENSORS]),
-        dtypes=tuple(shorten(dtype, _MAX_NAME) for dtype in entry.input_dtypes[:_MAX_TENSORS]),
-        # gloo leaves `state` at "scheduled" for ever.
-        finished=entry.retired or entry.state == "completed",
+def _entry(raw: _Entry) -> Entry:
+    call = Call(raw.profiling_name, raw.input_sizes, raw.input_dtypes)
+    return Entry(
+        Group(*raw.process_group, raw.profiling_name.partition(":")[0], raw.pg_id),
+        raw.collective_seq_id,
+        raw.time_created_ns / 1e9,
+        raw.retired,
+        raw.state == "completed",
+        lambda: call,
     )
 
 
