@@ -85,11 +85,15 @@ def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> se
 
 
 def threads_to_sample(meter: Meter, since: float) -> set[tuple[int, int]]:
-    """Those that may be spinning in a wait, and have not been seen to move after `since`."""
+    """Those that may be spinning in a wait, and have not been seen to move after `since`.
+
+    The group's ranks outside the job are among them, since their spinning would pass for work.
+    """
     found = [
         (thread.sampled_at, not thread.frames, process.pid, thread.sample.tid)
         for process in meter.unit.live[:MAX_LOOKED_AT]
         if process.may_spin and not process.sample.traced and not meter.view.is_idle(process)
+        if not process.sample.outside or process.pid in meter.view.group_of
         for thread in process.threads.values()
         if max(thread.still_since, thread.sampled_at) <= since and thread.sample.state in "RS"
         # A sleeper is where it was.

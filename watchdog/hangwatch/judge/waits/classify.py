@@ -173,7 +173,7 @@ def wait_of(
 
 def may_be_sampled(process: ProcessHistory, thread: ThreadHistory) -> bool:
     """Whether its samples would say more than its Python state and its system call do."""
-    if thread.spin or thread.housekeeping or process.sample.outside or process.is_private:
+    if thread.spin or thread.housekeeping or process.is_private:
         return False
     is_unread = not thread.frames and (thread is process.main or thread in process.in_backward)
     return is_unread or any(thread.last.get(kind, NEVER) > thread.still_since for kind in CPU)
