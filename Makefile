@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-systemd lint bytecode accuracy bench
+.PHONY: demo test test-gpu test-systemd lint bytecode accuracy bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -17,6 +17,10 @@ demo: .venv/demo.installed
 # Most tests wait for real processes, so more workers than cores pays.
 test: .venv/dev.installed
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+
+# Real hangs on real GPUs. Each of the six gets a minute at most, and is skipped without a GPU.
+test-gpu: .venv/dev.installed
+	$(BIN)/python -m pytest -rs tests/gpu/real_hangs.py
 
 # The shipped unit under real systemd, in a container. It needs root and debootstrap.
 test-systemd: .venv/dev.installed

@@ -14,6 +14,13 @@ WORK = Path("/home/ci")
 CONFIG = Path("/etc/hangwatch/agent.toml")
 UNIT = "hangwatch-agent"
 CI = {"user": "ci", "group": "ci", "cwd": WORK, "env": {"CI_JOB_ID": "7", "PATH": os.defpath}}
+RANK = """
+import ctypes, os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+if os.environ["RANK"] == "0":
+    dist.all_reduce(torch.ones(2), async_op=True)
+ctypes.CDLL("/srv/check/libcudart.so.12").cudaStreamSynchronize()
+"""
 
 
 def run(*command, **options):
@@ -127,6 +134,24 @@ def reap(controller, doomed):
     print("ok: reaped:", orphans["summary"])
 
 
+def read_flight_recorders():
+    (WORK / "rank.py").write_text(RANK)
+    borrowed = {"PYTHONPATH": "/srv/site-packages", "GLOO_SOCKET_IFNAME": "lo"}
+    launch = ["python3", "-m", "torch.distributed.run", "--nproc-per-node", "2", "rank.py"]
+
+    def stalls():
+        return [each for each in incidents("stall", "reported") if each["cause"] == "device-wait"]
+
+    with subprocess.Popen(launch, **CI | {"env": CI["env"] | borrowed}) as launcher:
+        try:
+            (stall,) = wait_for(stalls, "the GPU wait")
+        finally:
+            launcher.terminate()
+    words = "rank 1 did not enter collective #1 of the default group (all_reduce at rank.py:5)"
+    assert words in stall["summary"], stall
+    print("ok: read another user's Flight Recorder:", stall["summary"])
+
+
 def main():
     try:
         install()
@@ -135,6 +160,7 @@ def main():
         catch_hang()
         survive_freezing()
         reap(controller, doomed)
+        read_flight_recorders()
         run("systemctl", "stop", UNIT)
         assert unit("Result") == "success" and "failed:" not in journal()
     finally:

@@ -36,6 +36,11 @@ cp "$here/check.py" "$here"/../programs/*.py "$shared"
 "$python" -m pip download --quiet --quiet --dest "$root/srv/wheels" --python-version 3.11 \
     --only-binary :all: "$shared"/hangwatch-*.whl 'pytest<9.2' pytest-xdist pytest-forked setproctitle
 rm "$root"/srv/wheels/hangwatch-*.whl
+# The ranks borrow our torch, so our Python must be the container's version.
+packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+case $packages in */python3.11/*) ;; *) fail "set PYTHON to a Python 3.11 that has torch" ;; esac
+echo 'void cudaStreamSynchronize(void) { for (;;); }' |
+    cc -shared -fPIC -xc - -o "$shared/libcudart.so.12"
 
 cat >"$root/etc/systemd/system/check.service" <<UNIT
 [Unit]
@@ -51,7 +56,8 @@ StandardOutput=file:/srv/check/log
 StandardError=inherit
 UNIT
 timeout --kill-after=10 600 systemd-nspawn --quiet --directory "$root" --register=no --keep-unit \
-    --private-network --link-journal=no --console=pipe --boot systemd.unit=check.service \
+    --bind-ro "$packages:/srv/site-packages" --private-network --link-journal=no \
+    --console=pipe --boot systemd.unit=check.service \
     </dev/null >"$shared/console" 2>&1 || cat "$shared/console"
 cat "$shared/log"
 grep -qx "all passed" "$shared/log"
