@@ -24,7 +24,7 @@ from hangwatch.watch.watcher import Watcher
 from tests.agent.machine import Machine
 from tests.bus.helpers import incident
 from tests.hub.cluster import TRAIN, RunningHub, free_port, scrape, stored
-from tests.support import HANGWATCH, PATIENCE, WORKS, Sandbox, is_running, wait_for
+from tests.support import BIN, HANGWATCH, PATIENCE, WORKS, Sandbox, is_running, wait_for
 
 
 def rank(number, port):
@@ -96,6 +96,36 @@ def test_the_rank_that_is_behind_on_its_gpu_is_named_from_another_node(sandbox):
     for copy in (stored(folder)[0] for folder in folders):
         assert (copy["cause"], [each["rank"] for each in copy["culprits"]]) == ("device-wait", [1])
         assert "rank 1 is 1 turn of a loop behind rank 0" in copy["summary"]
+
+
+def test_two_mpi_jobs_are_each_joined_by_their_own_launcher(sandbox):
+    hub = RunningHub(sandbox, "tcp://127.0.0.1:*")
+    program = """
+        import sys, threading
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == int(sys.argv[1]):
+            threading.Event().wait()
+        MPI.COMM_WORLD.barrier()
+    """
+    # mpiexec calls it as ssh: with an option, a host, and a command for that host's shell.
+    ssh = f"""\
+        #!/bin/sh
+        host=$2; shift 2
+        exec {HANGWATCH} run --hub {hub.endpoint} --stall-timeout 4 --on-stall report \\
+            --incident-dir "$BLOCKED-$host" -- sh -c "$*"
+    """
+    (launcher := sandbox.write("ssh", ssh)).chmod(0o755)
+    mpiexec = (BIN / "mpiexec", "-launcher", "ssh", "-launcher-exec", launcher, "-n", "2")
+    mpiexec += ("-hosts", "127.0.0.2,127.0.0.3", "-localhost", "127.0.0.1")
+    script = sandbox.write("job.py", program)
+    for blocked in "01":
+        sandbox.start(*mpiexec, sys.executable, script, blocked, env={"BLOCKED": blocked})
+    for blocked in (0, 1):
+        folders = [sandbox.folder / f"{blocked}-127.0.0.{host}" for host in (2, 3)]
+        copies = [wait_for(lambda f=folder: stored(f), "the incident")[0] for folder in folders]
+        assert copies[0]["id"] == copies[1]["id"]
+        assert [culprit["rank"] for culprit in copies[0]["culprits"]] == [blocked]
+        assert (copies[0]["cause"], copies[0]["fleet"]["ranks"]) == ("collective-wait", 2)
 
 
 def test_no_word_of_the_hub_ends_a_rank_that_works(sandbox, new_socket):

@@ -134,6 +134,21 @@ def test_a_loop_that_polls_a_collective_waits_for_the_rank_that_is_not_in_it(san
     assert [culprit["rank"] for culprit in incident["culprits"]] == [1]
 
 
+def test_a_loop_that_polls_an_event_waits_for_the_gpu(sandbox):
+    # A CPU's event is always done, so the loop's test is the wrong way round.
+    program = """
+        import pathlib, time, torch
+        event, polls = torch.Event("cpu"), 0
+        pathlib.Path("ready").write_text("ready")
+        while event.query():
+            polls += 1
+            time.sleep(0.01)
+    """
+    verdict = live_verdict(sandbox, program)
+    assert "in a loop that polls the GPU" in as_json(verdict)["summary"]
+    assert (verdict.cause, decide(verdict, "auto").reason) == ("device-wait", Reason.LONG_KERNEL)
+
+
 def test_the_ranks_of_a_c_program_are_compared_too(sandbox):
     source = """
         #include <mpi.h>
