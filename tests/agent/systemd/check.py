@@ -137,7 +137,8 @@ def reap(controller, doomed):
 def read_flight_recorders():
     (WORK / "rank.py").write_text(RANK)
     borrowed = {"PYTHONPATH": "/srv/site-packages", "GLOO_SOCKET_IFNAME": "lo"}
-    launch = ["python3", "-m", "torch.distributed.run", "--nproc-per-node", "2", "rank.py"]
+    launch = ["python3", "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launch += ["--master-port", "29501", "rank.py"]
 
     def stalls():
         return [each for each in incidents("stall", "reported") if each["cause"] == "device-wait"]

@@ -31,6 +31,7 @@ rm -rf "$shared" "$root/opt/hangwatch" "$root/etc/hangwatch" "$root/var/lib/hang
     "$root/var/log/journal" "$root"/etc/systemd/system/hangwatch-* \
     "$root"/etc/systemd/system/*.wants/hangwatch-*
 mkdir -p "$shared"
+echo '127.0.0.1 localhost' >"$root/etc/hosts"
 cp "$here/check.py" "$here"/../programs/*.py "$shared"
 "$python" -m pip wheel --quiet --no-deps --wheel-dir "$shared" "$project"
 "$python" -m pip download --quiet --quiet --dest "$root/srv/wheels" --python-version 3.11 \
