@@ -37,8 +37,7 @@ SHIELDS = """
 )
 def test_its_state_is_the_same(sandbox, shell, setup, wrapper):
     sandbox.write("state", f"exec >$1; {STATE} | grep -v -E '^(HANGWATCH|_=)' | sort")
-    plain = f"TORCH_FR_BUFFER_SIZE=2000 {wrapper} bash state plain"
-    both = f"{wrapper} {HANGWATCH} run bash state watched; {plain}; :"
+    both = f"{wrapper} {HANGWATCH} run bash state watched; {wrapper} bash state plain; :"
     sandbox.run(shell, "-c", f"{setup}; {both}")
     assert sandbox.await_file("watched") == sandbox.await_file("plain")
 

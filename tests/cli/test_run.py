@@ -41,8 +41,7 @@ def test_signal_state_and_environment_are_as_without_us(sandbox):
     script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; env | grep -v -E '^(HANGWATCH|_=)' | sort"
     c_locale = {"LC_ALL": "", "LC_CTYPE": "C", "LANG": "C"}
     watched = sandbox.run(HANGWATCH, "run", "--", "sh", "-c", script, env=c_locale)
-    with_recorder = c_locale | {"TORCH_FR_BUFFER_SIZE": "2000"}
-    assert watched.stdout == sandbox.run("sh", "-c", script, env=with_recorder).stdout
+    assert watched.stdout == sandbox.run("sh", "-c", script, env=c_locale).stdout
 
 
 def test_inherited_descriptors_reach_the_job(sandbox):

@@ -65,9 +65,10 @@ def with_worker(snapshot, parent, share):
 def test_adding_a_member_that_works_never_makes_a_stall(name, choice, share):
     recording = load(name)
     verdict = first_verdict(recording.observations, recording.settings)
-    members = (
-        [p.pid for p in verdict.graph.unit.live] if verdict else [recording.observations[0].root]
-    )
+    members = [recording.observations[0].root]
+    if verdict:
+        # The worker lives only as long as its parent, so that must not be one turn of a loop.
+        members = [p.pid for p in verdict.graph.unit.live if p.first_seen <= verdict.quiet_since]
     parent = members[choice % len(members)]
     observations = [
         with_worker(seen, parent, share) if isinstance(seen, Snapshot) else seen

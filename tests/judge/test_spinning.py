@@ -9,7 +9,8 @@ from benchmarks.accuracy import gpu
 from hangwatch.incident.model import Gpu
 from hangwatch.judge.decision import Reason
 from hangwatch.judge.policy import confidence, decide
-from hangwatch.observe.model import Look, Recorder, Snapshot
+from hangwatch.judge.spinning import Sampled, weigh
+from hangwatch.observe.model import Look, NativeStack, Recorder, Samples, Snapshot, StackFrame
 from tests.judge.live import assessments, live_verdict
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 from tests.support import BIN
@@ -42,6 +43,9 @@ def test_utilisation_is_work_only_with_memory_traffic_and_where_no_gpu_is_awaite
     [
         ("all_ranks_stuck_on_gpus", Reason.LONG_KERNEL),
         ("gpu_kernel_never_ends", Reason.LONG_KERNEL),
+        ("gpu_kernel_holds_up_a_barrier", Reason.LONG_KERNEL),
+        ("mpi_ranks_use_different_communicators", Reason.UNSEEN_TRANSFER),
+        ("mpi_rank_calls_another_collective", None),
         ("gpu_rank_is_a_step_behind", None),
         ("gpu_rank_takes_another_branch", None),
         ("gpu_ranks_sleep_in_abort", None),
@@ -95,6 +99,18 @@ def test_keep_alives_on_many_connections_are_no_bulk_data(connections, is_work):
         for turn, each in enumerate(recording.observations)
     ]
     assert (first_verdict(seen, recording.settings) is None) == is_work
+
+
+def test_a_walk_that_breaks_off_inside_the_library_is_no_sign_of_work():
+    def stack(*functions, is_whole):
+        frames = tuple(
+            StackFrame(function=name, file="/libmpi.so", native=True) for name in functions
+        )
+        return NativeStack(frames=frames, addresses=(1,) * len(frames), is_whole=is_whole)
+
+    stacks = (stack("??", is_whole=False), *[stack("??", "MPI_Recv", is_whole=True)] * 5)
+    assert weigh(Samples(pid=1, tid=1, stacks=stacks)).match.call == "MPI_Recv"
+    assert weigh(Samples(pid=1, tid=1, stacks=stacks[1:3])) == Sampled()
 
 
 def test_a_thread_that_is_frozen_in_a_torch_call_is_a_waiter(sandbox, without_native_stacks):

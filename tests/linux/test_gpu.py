@@ -11,7 +11,7 @@ from tests.support import HANGWATCH, PATIENCE, is_running, wait_for
 
 pytest.importorskip("pynvml")
 
-# Device 0 has figures by process, and device 1 only for itself. Device 2 is lost if LOST is set.
+# Device 0 has figures by process, and device 1 only for itself. Device 2 fails with LOST, if set.
 DRIVER = r"""
 #include <stdio.h>
 #include <unistd.h>
@@ -25,8 +25,11 @@ static unsigned the_user() {
 static void maybe_wedge(int call) { while (call == WEDGED) pause(); }
 extern "C" {
 int nvmlInitWithFlags(int) { maybe_wedge(1); return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { maybe_wedge(2); *count = 2 + LOST; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(int at, long *handle) { *handle = at + 1; return 15 * (at == 2); }
+int nvmlDeviceGetCount_v2(unsigned *count) { maybe_wedge(2); *count = 2 + !!LOST; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(int at, long *handle) {
+    *handle = at + 1;
+    return LOST * (at == 2);
+}
 int nvmlDeviceGetUtilizationRates(long, unsigned *rates) { rates[0] = 100; rates[1] = 0; return 0; }
 int nvmlDeviceGetPowerUsage(long, unsigned *milliwatts) { *milliwatts = 115200; return 0; }
 int nvmlDeviceGetEnforcedPowerLimit(long device, unsigned *milliwatts) {
@@ -98,8 +101,9 @@ def test_a_driver_that_does_not_answer_is_a_finding(sandbox, call):
     assert sandbox.output.count("warning: the GPU driver has not answered") == 1
 
 
-def test_a_lost_gpu_is_a_finding_and_hides_no_other(sandbox):
-    install(sandbox, lost=1)
+@pytest.mark.parametrize("error", [15, 999], ids=["lost", "unknown"])
+def test_a_lost_gpu_is_a_finding_and_hides_no_other(sandbox, error):
+    install(sandbox, lost=error)
     incident = incident_of_a_hang(sandbox)
     assert incident["summary"].endswith("GPU 2 has fallen off the bus")
     assert len(incident["processes"][0]["gpus"]) == 2
@@ -107,7 +111,7 @@ def test_a_lost_gpu_is_a_finding_and_hides_no_other(sandbox):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [({"wedged": 1}, "has not answered"), ({"lost": 1}, "GPU 2 has fallen off the bus")],
+    [({"wedged": 1}, "has not answered"), ({"lost": 15}, "GPU 2 has fallen off the bus")],
 )
 def test_doctor_says_what_is_wrong_with_the_driver(sandbox, fault, words):
     install(sandbox, **fault)

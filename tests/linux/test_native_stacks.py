@@ -2,7 +2,9 @@
 
 import os
 import random
+import struct
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,9 +12,9 @@ import pytest
 from hangwatch.linux import symbol_tables
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.sampler import DWARF_ORDER, PROGRAM_COUNTER
-from hangwatch.linux.unwind import MAX_FRAMES, Unwinder
+from hangwatch.linux.unwind import MAX_FRAMES, Unwinder, _decoded
 from hangwatch.observe.samples import sample_threads
-from tests.support import wait_for
+from tests.support import PATIENCE, wait_for
 
 PROGRAM = """
 #include <alloca.h>
@@ -36,10 +38,25 @@ int main(int count_of_arguments, char **_) {
 }"""
 
 
-def start(sandbox, *flags):
-    build = ["cc", *flags, sandbox.write("spins.c", PROGRAM), "-o", sandbox.folder / "spins"]
+SLEEPS = """
+#include <stdio.h>
+#include <sys/epoll.h>
+static int sleeps(int set) { return epoll_wait(set, &(struct epoll_event){0}, 1, -1); }
+int main(void) { sleeps(epoll_create1(0)); perror("epoll_wait"); }"""
+CALLS_A_STUB = """
+#include <ctype.h>
+#include <stdio.h>
+int main(void) { for (puts("ready"), fflush(stdout);;) (toascii)(0); }"""
+
+
+def built(sandbox, source, *flags):
+    build = ["cc", *flags, sandbox.write("spins.c", source), "-o", sandbox.folder / "spins"]
     subprocess.run(build, check=True)
-    pid = sandbox.start("./spins").pid
+    return sandbox.start("./spins").pid
+
+
+def start(sandbox, *flags, source=PROGRAM):
+    pid = built(sandbox, source, *flags)
     wait_for(lambda: "ready" in sandbox.output and psutil.Process(pid).cpu_times().user > 0.02)
     return pid
 
@@ -47,8 +64,7 @@ def start(sandbox, *flags):
 @pytest.mark.parametrize("flags", ["-O0", "-O2", "-O2 -no-pie"])
 def test_a_running_thread_is_walked_to_its_start(sandbox, flags):
     pid = start(sandbox, *flags.split())
-    (samples,) = sample_threads([(pid, pid)])
-    # A stop in a linker's stub cannot be walked.
+    (samples,) = sample_threads([(pid, pid)], PATIENCE)
     whole = [stack for stack in samples.stacks if stack.is_whole]
     assert whole
     for stack in whole:
@@ -56,19 +72,60 @@ def test_a_running_thread_is_walked_to_its_start(sandbox, flags):
         assert own[-4:] == ["inner", "outer", "main", "_start"]
 
 
+def test_a_stop_in_a_linkers_stub_is_walked_too(sandbox):
+    pid, in_stubs = start(sandbox, "-O0", "-fno-builtin", source=CALLS_A_STUB), []
+
+    def has_stopped_in_one():
+        (samples,) = sample_threads([(pid, pid)], PATIENCE)
+        tops = ((stack, stack.frames[0]) for stack in samples.stacks)
+        in_stubs.extend(
+            s for s, top in tops if top.file.endswith("/spins") and top.function == "??"
+        )
+        return in_stubs
+
+    wait_for(has_stopped_in_one)
+    assert all(stack.is_whole and stack.frames[1].function == "main" for stack in in_stubs)
+
+
+def test_a_sleep_that_a_stop_would_fail_is_walked_without_one(sandbox):
+    pid = built(sandbox, SLEEPS, "-O0")
+    wait_for(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text())
+    switches = psutil.Process(pid).num_ctx_switches()
+    (samples,) = sample_threads([(pid, pid)], PATIENCE)
+    assert {tuple(f.function for f in stack.frames[1:3]) for stack in samples.stacks} == {
+        ("sleeps", "main")
+    }
+    assert (psutil.Process(pid).num_ctx_switches(), sandbox.output) == (switches, "")
+
+
+def test_no_stack_is_read_after_the_deadline(sandbox):
+    pid = start(sandbox)
+    assert [samples.stacks for samples in sample_threads([(pid, pid)], 0)] == [()]
+
+
+def test_a_table_with_more_registers_than_any_machine_is_refused():
+    common = bytes.fromhex("1400000000000000017a5200017810011b0c070890010000")
+
+    def function(registers):
+        return struct.pack("<iIx", 0, 99) + b"".join(bytes([5, n, 1]) for n in range(registers))
+
+    assert _decoded(common, function(16), 0).row["cfa"].offset == 8
+    assert _decoded(common, function(100), 0) is None
+
+
 def test_stops_lose_no_signal(sandbox):
     pid = start(sandbox)
     sends = f"for i in $(seq 200); do kill -RTMIN {pid}; sleep 0.002; done"
     sender = sandbox.start("bash", "-c", sends)
     while sender.poll() is None:
-        list(sample_threads([(pid, pid)]))
+        list(sample_threads([(pid, pid)], PATIENCE))
     wait_for(lambda: "counted" in sandbox.output)
     assert psutil.Process(pid).status() == psutil.STATUS_RUNNING
 
 
 def test_a_thread_that_cannot_be_stopped_hides_no_other(sandbox):
     pid = start(sandbox)
-    gone, there = sample_threads([(pid, 1 << 30), (pid, pid)])
+    gone, there = sample_threads([(pid, 1 << 30), (pid, pid)], PATIENCE)
     assert (gone.stacks, bool(there.stacks)) == ((), True)
 
 

@@ -151,6 +151,7 @@ NEW, OLD = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
     ("version", "given", "expected"),
     [
         ("2.9.1", {}, {NEW: "2000"}),
+        ("2.11.0", {}, {}),
         ("2.6.0+cu124", {}, {OLD: "2000"}),
         ("2.9.1", {NEW: "0"}, {NEW: "0"}),
         ("2.9.1", {OLD: "50"}, {OLD: "50"}),
@@ -171,5 +172,6 @@ def test_run_sizes_the_buffer_by_the_name_that_the_jobs_torch_knows(
 @pytest.mark.parametrize(("flags", "expected"), [(["--hangwatch"], {NEW: "2000"}), ([], {})])
 def test_the_plugin_sizes_it_only_for_a_watcher(sandbox, flags, expected):
     sandbox.write("test_it.py", f"def test(): {SHOWS}")
+    (sandbox.folder / "torch-2.9.1.dist-info").mkdir()
     result = sandbox.run(sys.executable, "-m", "pytest", "-qs", *flags)
     assert json.loads(result.stdout.splitlines()[0]) == expected

@@ -90,7 +90,7 @@ class GroupVerdict:
         for rank, state in self.states.items():
             if state.obstacle and (reason := state.obstacle.spared):
                 return f"{reason} (rank {rank} on {self.members[rank].label})"
-        decision = policy.in_one_long_kernel(self.graph)
+        decision = policy.may_be_slow_work(self.graph)
         return decision_text(decision) if decision else None
 
     @property

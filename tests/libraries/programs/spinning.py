@@ -17,6 +17,7 @@ NATIVE = {
     "driver": ("libcuda.so.1", "cuMemAlloc_v2"),
     "mpi": ("libmpi.so.12", "MPI_Buffer_detach"),
     "mpi-transfer": ("libmpich.so.12", "PMPI_Waitall"),
+    "mpi-test": ("libmpi_abi.so.0", "PMPI_Testany"),
 }
 
 for rule, (library, symbol) in NATIVE.items():

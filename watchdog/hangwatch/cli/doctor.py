@@ -18,7 +18,7 @@ from hangwatch.errors import HangwatchError
 from hangwatch.explain.driver import fault_text
 from hangwatch.incident import store
 from hangwatch.incident.model import NOT_PYTHON
-from hangwatch.linux import gpu, procfs, sockets
+from hangwatch.linux import procfs, sockets
 from hangwatch.linux.access import stack_obstacle, tracing_remedy
 from hangwatch.linux.procfs import Stat
 from hangwatch.observe.driver import driver
@@ -34,6 +34,8 @@ print(flush=True)
 sys.stdin.read()
 """
 _STACK_SECONDS = 20.0
+# Without persistence mode, the first call starts up each idle GPU.
+_DRIVER_SECONDS = 15.0
 
 
 class Check(NamedTuple):
@@ -131,7 +133,7 @@ def _checks(settings: Settings) -> Iterator[Check]:
         yield Check("ok", "incident folder", settings.incident_dir)
     except HangwatchError as error:
         yield Check("FAIL", "incident folder", f"{error}; to fix it, pass --incident-dir")
-    reading = driver.reading(patience=gpu.DEADLINE + 1)
+    reading = driver.reading(patience=_DRIVER_SECONDS)
     if reading and reading.fault:
         yield Check("FAIL", "GPU use", fault_text(reading.fault))
     elif reading:

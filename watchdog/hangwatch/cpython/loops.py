@@ -72,6 +72,8 @@ class LoopReader:
             self._raised_exits(shape, exits)
         if not is_installed(self._frame.code.file):
             self._signals(shape.statements[:MAX_STATEMENTS], self.scope, exits, depth=0)
+            for branch in (s for s in shape.statements[:MAX_STATEMENTS] if s.end is Op.BRANCH):
+                exits.asks += self._asked(branch, self.scope)
         is_timed = bool(shape.successes) and exits.timers.issuperset(shape.successes)
         if is_timed:
             exits.countdowns += exits.deadlines[:1]
@@ -170,6 +172,14 @@ class LoopReader:
                 self._test(test, self.scope, is_retry, exits, depth=0)
         return exits
 
+    def _asked(self, test: Statement, scope: Scope) -> list[str]:
+        heap, asks = self._heap, []
+        for path in (path for path in test.paths if path.steps):
+            if (callee := self._resolver.find(path, scope).callee) and callee.receiver:
+                kind = (heap.native_type if callee.code else heap.type_name)(callee.receiver)
+                asks += [f"{kind}.{path.steps[-1].key}"] * (kind != "object")
+        return asks
+
     def _test(
         self, test: Statement, scope: Scope, is_retry: bool, exits: "_Exits", depth: int
     ) -> None:
@@ -183,12 +193,10 @@ class LoopReader:
             return
         measures = any(callee.name == "builtins.len" for callee in callees)
         numbers: list[float] = []
+        exits.asks += self._asked(test, scope)
         for path, origin in origins.items():
             found = self._resolver.find(path, scope)
             value = found.callee.receiver if found.callee else found.value
-            if found.callee and value and path.steps:
-                kind = heap.native_type(value) if found.callee.code else heap.type_name(value)
-                exits.asks += [f"{kind}.{path.steps[-1].key}"] * (kind != "object")
             if found.callee and found.callee.code and origin not in DATA:
                 self._enter(found.callee, is_retry, exits, depth + 1)
                 continue

@@ -39,7 +39,7 @@ class Loop(Observation, frozen=True, kw_only=True):
     streams and iterators, and `received` of what its other calls return. Counters, clocks and
     random numbers are in none of them. `is_taking` if it is waiting for its next item now.
 
-    `effects` are those of all its calls, and `asks` are the native methods that its exit tests
+    `effects` are those of all its calls, and `asks` are the native methods that its tests
     call, as `TYPE.NAME`. It `is_timed` if only the clock ends it. `turns` are numbers that rise
     as it goes on, by which ranks are compared.
     """

@@ -11,6 +11,7 @@ _MAY_CLEAR = {
     Reason.ONE_SLEEP: "it is in one sleep of {}",
     Reason.LONG_KERNEL: "it may be in one long GPU kernel",
     Reason.GPU_WORKS: "a GPU is still moving data",
+    Reason.UNSEEN_TRANSFER: "every rank is in the same call, which may be moving data unseen",
     Reason.MAY_BE_RELEASED: "a timer or a signal could end its loop",
     Reason.MAY_BE_GETTING_ON: "the loop in pid {} may be nearing an end that cannot be seen",
     Reason.UNSEEN_REPLIES: "pid {} gets replies that could not be compared",

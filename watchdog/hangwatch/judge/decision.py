@@ -26,6 +26,7 @@ class Reason(enum.Enum):
     ONE_SLEEP = enum.auto()  # Its length.
     LONG_KERNEL = enum.auto()
     GPU_WORKS = enum.auto()
+    UNSEEN_TRANSFER = enum.auto()
     MAY_BE_RELEASED = enum.auto()
     MAY_BE_GETTING_ON = enum.auto()
     UNSEEN_REQUESTS = enum.auto()  # A pid.

@@ -13,13 +13,13 @@ from hangwatch.judge.unknowns import unknowns
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.graph import WaitGraph
 from hangwatch.judge.waits.model import Form
-from hangwatch.libraries.rules import Kind, Trait
+from hangwatch.libraries.rules import Kind
 
 # A single sleep that is longer than this is taken for a hang.
 LONGEST_SPARED_SLEEP = 3600.0
 
 
-def in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
+def _in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
     """Spare a GPU wait for which one long kernel would account."""
     on_gpu = [n.wait for n in graph.nodes.values() if n.wait and n.wait.kind is Kind.DEVICE]
     if not on_gpu or any(node.has_failed for node in graph.end_nodes):
@@ -28,11 +28,24 @@ def in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
         return spare(Reason.GPU_WORKS)
     # The rank that is awaited, or its child, may itself be in the kernel.
     ends = [node for node in graph.end_nodes if node.exit_code != 0]
-    is_held_up = any(not (node.wait and node.wait.kind is Kind.DEVICE) for node in ends)
-    is_at_fault = any(result.shows_a_fault for result in graph.ranks) or any(
-        Trait.AWAITS_RANKS in wait.traits for wait in on_gpu
+    is_held_up = not all(node.is_between_ranks for node in ends)
+    is_at_fault = any(result.shows_a_fault for result in graph.ranks)
+    if is_at_fault or is_held_up or not any(wait.may_be_one_kernel for wait in on_gpu):
+        return None
+    return spare(Reason.LONG_KERNEL)
+
+
+def _in_one_spinning_call(graph: WaitGraph[Any]) -> Decision | None:
+    """MPI moves data through shared memory or a network card, where no counter shows it."""
+    waits = [node.wait for node in graph.nodes.values() if node.is_between_ranks]
+    is_alike = graph.names_nobody and all(
+        wait.may_be_slow_work and wait.kind is not Kind.DEVICE for wait in waits
     )
-    return None if is_at_fault or is_held_up else spare(Reason.LONG_KERNEL)
+    return spare(Reason.UNSEEN_TRANSFER) if is_alike else None
+
+
+def may_be_slow_work(graph: WaitGraph[Any]) -> Decision | None:
+    return _in_one_long_kernel(graph) or _in_one_spinning_call(graph)
 
 
 def _never_ended(verdict: Verdict) -> Decision | None:
@@ -74,7 +87,7 @@ def _ways_to_clear(verdict: Verdict) -> Iterator[Decision | None]:
     for target in graph.ends:
         if target.pid and target.pid not in graph.nodes:
             yield spare(Reason.OUTSIDE_PROCESS, target.pid)
-    yield in_one_long_kernel(graph)
+    yield may_be_slow_work(graph)
     yield from unknowns(graph, verdict.quiet_since)
 
 

@@ -4,22 +4,33 @@ from typing import NamedTuple
 
 from hangwatch.incident.model import Frame
 from hangwatch.libraries.matching import WaitMatch, match_native
+from hangwatch.libraries.rules import Trait
 from hangwatch.observe.model import NativeStack, Samples
 
 
 class Sampled(NamedTuple):
     """A thread that was in one wait at every stop has a `match`, and `callers` are the addresses
-    that led to it. One that has `frames` and no match was at work."""
+    that led to it, with their `states`. One that has `frames` and no match was at work."""
 
     frames: tuple[Frame, ...] = ()
     match: WaitMatch | None = None
     callers: tuple[int, ...] = ()
+    states: tuple[int, ...] = ()
 
     @property
     def is_work(self) -> bool:
         return bool(self.frames) and self.match is None
 
+    @property
+    def names_its_call(self) -> bool:
+        return self.match is not None and Trait.GENERIC not in self.match.rule.traits
+
     def is_in_the_wait_of(self, other: "Sampled") -> bool:
+        """A caller whose variables have changed has been returned to, and has called again."""
+        pairs = zip(self.states, other.states, strict=False)
+        return self.is_at_the_call_of(other) and all(a == b for a, b in pairs if a and b)
+
+    def is_at_the_call_of(self, other: "Sampled") -> bool:
         """One of the two walks may have been cut short."""
         if not (self.match and other.match and self.match.call == other.match.call):
             return False
@@ -27,13 +38,18 @@ class Sampled(NamedTuple):
 
 
 _IN_THE_INTERPRETER = Frame(function="_PyEval_EvalFrameDefault", file="", native=True)
+_MAY_BE_POLLED = Trait.GENERIC | Trait.ONLY_ASKS
+_FEWEST_STOPS = 3
 
 
 def _one(stack: NativeStack) -> Sampled:
     frames = tuple(Frame(function=f.function, file=f.file, native=True) for f in stack.frames)
     match = match_native(frames)
-    callers = stack.addresses[match.depth + 1 :] if match else ()
-    return Sampled(frames or (_IN_THE_INTERPRETER,), match, callers)
+    if match is None:
+        return Sampled(frames or (_IN_THE_INTERPRETER,))
+    callers = slice(match.depth + 1, None)
+    states = () if match.rule.traits & _MAY_BE_POLLED else stack.states[callers]
+    return Sampled(frames, match, stack.addresses[callers], states)
 
 
 def weigh(samples: Samples) -> Sampled:
@@ -43,5 +59,10 @@ def weigh(samples: Samples) -> Sampled:
     telling = [each for each, is_whole in found if each.match or is_whole]
     if not telling or 2 * len(telling) < len(found):
         return Sampled(found[0][0].frames) if found else Sampled()
+    # One that broke off inside a library does not show through which call that was entered.
+    exact = [each for each, is_whole in found if is_whole or each.names_its_call]
+    telling = exact or telling
     first = max(telling, key=lambda each: len(each.callers))
-    return first if all(map(first.is_in_the_wait_of, telling)) else Sampled(first.frames)
+    if not all(map(first.is_in_the_wait_of, telling)):
+        return Sampled(first.frames)
+    return first if len(found) >= _FEWEST_STOPS else Sampled()

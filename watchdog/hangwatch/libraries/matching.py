@@ -152,7 +152,7 @@ def match_callee(name: str) -> WaitMatch | None:
 
 @functools.lru_cache(_REMEMBERED)
 def match_polled(asks: tuple[str, ...]) -> WaitMatch | None:
-    """`asks` are the native methods that a loop's exit tests call."""
+    """`asks` are the native methods that a loop's tests call."""
     rules = (rule for library in all_libraries() for rule in library.polled)
     found = (rule for rule in rules if any(re.search(rule.function, name) for name in asks))
     return next((WaitMatch(rule, rule.what) for rule in found), None)

@@ -25,6 +25,9 @@ _COLLECTIVES = r"(?i:barrier|bcast|(?:neighbor_)?(?:all)?(?:gather|scatter|toall
 _TRANSFERS = r"(?i:[sr]?send|m?recv|sendrecv(?:_replace)?|m?probe|wait(?:all|any|some)?)"
 _TESTS = r"(?i:test(?:all|any|some)?|im?probe|get_status)"
 _SETUP = r"Init(?:_thread)?|Comm_(?:dup|split|create|accept|connect|spawn|disconnect)\w*|Intercomm_\w+|Cart_create|Win_(?:create|allocate|fence|free|lock|wait)\w*"
+_SHARED_FILE_CALLS = (
+    r"(?:open|close|sync|set_\w+|preallocate|seek_shared|(?:read|write)\w*_(?:all|ordered)\w*)"
+)
 
 LIBRARY = Library(
     # Where MPI moves GPU memory, it waits in the driver for the other ranks.
@@ -32,8 +35,9 @@ LIBRARY = Library(
     packages=("mpi4py",),
     waits=(
         WaitRule("mpi-finalize", Kind.COLLECTIVE, "MPI_Finalize", r"^(?:P?MPI_Finalize|ompi_mpi_finalize)$", traits=Trait.RESTLESS | Trait.SPINS | Trait.LEAVES),
-        WaitRule("mpi-collective", Kind.COLLECTIVE, "MPI_{1}", rf"^P?MPI_({_COLLECTIVES}|{_SETUP})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
-        WaitRule("mpi-transfer", Kind.TRANSFER, "MPI_{1}", rf"^P?MPI_({_TRANSFERS}|{_TESTS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
+        WaitRule("mpi-collective", Kind.COLLECTIVE, "MPI_{1}", rf"^P?MPI_({_COLLECTIVES}|{_SETUP}|File_{_SHARED_FILE_CALLS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
+        WaitRule("mpi-transfer", Kind.TRANSFER, "MPI_{1}", rf"^P?MPI_({_TRANSFERS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
+        WaitRule("mpi-test", Kind.TRANSFER, "MPI_{1}", rf"^P?MPI_({_TESTS})$", traits=Trait.RESTLESS | Trait.SPINS | Trait.ONLY_ASKS),
         WaitRule("mpi", Kind.COLLECTIVE, "MPI", r"/lib(?:mpi(?:ch)?|open-pal)\.so", traits=Trait.RESTLESS | Trait.SPINS | Trait.GENERIC | Trait.WHOLE_LIBRARY),
     ),
     callees=(
@@ -44,7 +48,8 @@ LIBRARY = Library(
         WaitRule("mpi-poll", Kind.TRANSFER, "a loop that polls MPI", rf"^mpi4py\.MPI\.\w+\.{_TESTS}$", traits=Trait.RESTLESS),
     ),
     calls=(CallRule(Effect.ASKS, rf"mpi4py\.MPI\.{_TESTS}"),),
-    work=r":(?:P?MPI_File_|mca_io_|mca_common_ompio_)",
+    # Reading, writing, reducing and copying, inside a call that may also wait.
+    work=rf":P?MPI_File_(?!{_SHARED_FILE_CALLS})|:mca_fbtl_|:ADIOI_\w+_(?:Read|Write)Contig|:MPIR_(?:Reduce_local|Localcopy|Typerep_(?:un)?pack)|:ompi_op_\w+buff_|:process_vm_(?:read|write)v$",
     programs=(ProgramRule(Program.LAUNCHER, rf"{COMMAND_START}(?:mpirun|mpiexec(?:\.hydra)?|orterun|prterun|hydra_pmi_proxy|orted|prted)(?: |$)"),),
     ranks=(
         RankVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", any_program=True),

@@ -58,6 +58,8 @@ class Trait(enum.Flag):
     HIDES_ITS_MEANS = enum.auto()
     # The rank has finished, and only waits for the others to do so.
     LEAVES = enum.auto()
+    # It returns at once, so its caller's loop is what waits.
+    ONLY_ASKS = enum.auto()
     # It is the test of a loop, whose body may work.
     POLLED = enum.auto()
     # Many calls end up here, so another rule that also matches describes the wait better.

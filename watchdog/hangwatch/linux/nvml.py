@@ -29,7 +29,10 @@ def _optional(nvml: Any, call: Callable[..., Any], *arguments: Any) -> Any:
 
 def _users(nvml: Any, index: int) -> list[tuple[int, dict[str, int | None]]]:
     """Figures are by process where the device can tell, and else the whole device's."""
-    device = nvml.nvmlDeviceGetHandleByIndex(index)
+    try:
+        device = nvml.nvmlDeviceGetHandleByIndex(index)
+    except nvml.NVMLError_Unknown:  # Often all that is said of one that has left the bus.
+        raise nvml.NVMLError(nvml.NVML_ERROR_GPU_IS_LOST) from None
     if not (users := nvml.nvmlDeviceGetComputeRunningProcesses(device)):
         return []
     since = time.time_ns() // 1000 - _WINDOW_MICROSECONDS

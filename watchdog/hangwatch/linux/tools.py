@@ -34,11 +34,11 @@ class Residents:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._pids: set[int] = set()
+        self._started: list[subprocess.Popen[bytes]] = []
 
     def __contains__(self, pid: int) -> bool:
         with self._lock:
-            return pid in self._pids
+            return any(each.pid == pid and each.returncode is None for each in self._started)
 
     def start(
         self,
@@ -58,7 +58,8 @@ class Residents:
                 env=environment,
                 start_new_session=apart,
             )
-            self._pids.add(resident.pid)
+            self._started = [each for each in self._started if each.returncode is None]
+            self._started.append(resident)
             return resident
 
 

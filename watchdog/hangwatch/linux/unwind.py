@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hangwatch.linux import procfs, symbols
 from hangwatch.linux.memory import WORD, Memory
-from hangwatch.linux.sampler import PROGRAM_COUNTER, STACK_POINTER
+from hangwatch.linux.sampler import PRESERVED, PROGRAM_COUNTER, STACK_POINTER
 
 MAX_FRAMES = 128
 _CODE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ \S+ \d+ +(/.*|\[vdso\])$", re.MULTILINE)
@@ -21,7 +21,13 @@ _SEGMENT = struct.Struct("<I12xQ32x")
 _LOAD, _GNU_EH_FRAME, _MAX_SEGMENTS = 1, 0x6474E550, 64
 # Version 1, with the encodings that every linker writes.
 _INDEX_HEADER = b"\x01\x1b\x03\x3b"
-_MAX_ENTRY_BYTES = 1 << 14
+# The parser copies every register's rule into every row, so both are bounded.
+_MAX_COMMON_BYTES, _MAX_OWN_BYTES, _MAX_REGISTERS = 64, 4096, 48
+_FRAME_POINTER, _CALL = 6, 0xE8
+# The DW_CFA_* instructions that say where a register is.
+_SETS_A_RULE = frozenset((0x05, 0x07, 0x08, 0x09, 0x10, 0x11, 0x14, 0x15, 0x16, *range(0x80, 0xC0)))
+# How x86-64's linkers describe their 16-byte stubs, which push one word after the 11th byte.
+_IN_A_STUB = bytes.fromhex("770880003f1a3b2a")
 # arm64 signs a return address in the bits above these.
 _ADDRESS_BITS = (1 << 48) - 1
 
@@ -29,28 +35,28 @@ _ADDRESS_BITS = (1 << 48) - 1
 class Call(NamedTuple):
     """A frame at `address`, in the function that begins `function` bytes into the loaded `file`.
 
-    One that `is_outermost` has no caller.
+    One that `is_outermost` has no caller. `state` is its part of the stack and the registers that
+    it keeps, which stay the same while it waits for a call. It is empty unless all are known.
     """
 
     address: int
     file: str
     function: int | None = None
     is_outermost: bool = False
+    state: bytes = b""
 
 
 class _Rules(NamedTuple):
-    """How to find the caller's registers: a row for each range of a function's `size` bytes."""
+    """How to find the caller's registers, at one address."""
 
-    size: int
-    starts: list[int]
-    rows: list[dict[Any, Any]]
+    row: dict[Any, Any]
     return_register: int
 
 
 @functools.lru_cache(maxsize=1024)
-def _decoded(common: bytes, own: bytes) -> _Rules | None:
-    """`common` is a CIE, and `own` an FDE without its length and its pointer to that."""
-    from elftools.dwarf.callframe import CallFrameInfo
+def _decoded(common: bytes, own: bytes, offset: int) -> _Rules | None:
+    """At `offset` in a function. `common` is its CIE, and `own` its FDE past the CIE pointer."""
+    from elftools.dwarf.callframe import CallFrameInfo, CFARule
     from elftools.dwarf.structs import DWARFStructs
 
     data = common + struct.pack("<II", len(own) + 4, len(common) + 4) + own
@@ -60,9 +66,14 @@ def _decoded(common: bytes, own: bytes) -> _Rules | None:
             io.BytesIO(data), len(data), 0, structs, for_eh_frame=True
         ).get_entries()
         cie, fde = entries
-        rows = fde.get_decoded().table
-        starts = [row["pc"] - fde["initial_location"] for row in rows]
-        return _Rules(fde["address_range"], starts, rows, cie["return_address_register"])
+        named = {i.args[0] for i in fde.instructions if i.opcode in _SETS_A_RULE}
+        if len(named) > _MAX_REGISTERS or offset >= fde["address_range"]:
+            return None
+        rows = (r for r in fde.get_decoded().table if r["pc"] - fde["initial_location"] <= offset)
+        row = [*rows][-1]
+        if bytes(row["cfa"].expr or ()).startswith(_IN_A_STUB):
+            row["cfa"] = CFARule(reg=STACK_POINTER, offset=WORD * (1 + (offset % 16 >= 11)))
+        return _Rules(row, cie["return_address_register"])
     except Exception:  # A job's memory can break the parser in any way.
         return None
 
@@ -75,7 +86,7 @@ class Unwinder:
             (int(start, 16), int(end, 16), procfs.decode(path))
             for start, end, path in _CODE.findall(maps)
         ]
-        self._found: dict[int, tuple[Call, _Rules | None, int]] = {}
+        self._found: dict[int, tuple[Call, _Rules | None]] = {}
 
     def _index(self, base: int) -> int:
         """The address of the file's sorted list of functions."""
@@ -86,9 +97,9 @@ class Unwinder:
         found = (at for kind, at in segments if kind == _GNU_EH_FRAME)
         return next((base + at - (origin & -procfs.PAGE_BYTES) for at in found), 0)
 
-    def _entry(self, address: int) -> bytes:
+    def _entry(self, address: int, limit: int) -> bytes:
         (length,) = self._memory.unpack("<I", address) or (0,)
-        return self._memory.read(address, length + 4) if length <= _MAX_ENTRY_BYTES else b""
+        return self._memory.read(address, length + 4) if length <= limit else b""
 
     def _function(self, base: int, address: int) -> tuple[int, _Rules | None]:
         memory, index = self._memory, self._index(base)
@@ -101,20 +112,29 @@ class Unwinder:
         (count,) = memory.unpack("<I", index + 8) or (0,)
         number = bisect.bisect_right(range(count), address - index, key=lambda n: listed(n)[0])
         start, at = (index + offset for offset in listed(number - 1))
-        own = self._entry(at) if number else b""
-        common = self._entry(at + 4 - int.from_bytes(own[4:8], "little")) if own else b""
-        rules = _decoded(common, own[8:]) if common else None
-        return start, rules if rules and address - start < rules.size else None
+        own = self._entry(at, _MAX_OWN_BYTES) if number else b""
+        common_at = at + 4 - int.from_bytes(own[4:8], "little")
+        common = self._entry(common_at, _MAX_COMMON_BYTES) if own else b""
+        return start, _decoded(common, own[8:], address - start) if common else None
 
-    def _locate(self, address: int) -> tuple[Call, _Rules | None, int]:
-        """Also gives the distance from the start of the function."""
+    def _locate(self, address: int) -> tuple[Call, _Rules | None]:
         at = bisect.bisect_right(self._code, address, key=lambda span: span[0]) - 1
         if at < 0 or address >= self._code[at][1]:
-            return Call(address, ""), None, 0
+            return Call(address, ""), None
         base, _, file = self._code[at]
         base = self._bases.get(file, base)
         start, rules = self._function(base, address)
-        return Call(address, file, start - base if rules else None), rules, address - start
+        return Call(address, file, start - base if rules else None), rules
+
+    def _frame_pointer(self, call: Call, top: int, stack: bytes, bottom: int) -> int | None:
+        """On x86-64 it lies just below the return address, which follows a call of the function."""
+        start = self._bases.get(call.file, 0) + (call.function or 0)
+        for at in range(max(top - bottom, 0) + WORD, len(stack) - WORD, WORD):
+            returns = int.from_bytes(stack[at : at + WORD], "little")
+            is_near = abs(returns - start) < 1 << 31
+            if is_near and self._memory.unpack("<Bi", returns - 5) == (_CALL, start - returns):
+                return bottom + at - WORD
+        return None
 
     def calls(self, registers: dict[int, int], stack: bytes) -> Iterator[Call]:
         """Innermost first, as far as they can be followed. `stack` begins at the stack pointer."""
@@ -122,19 +142,30 @@ class Unwinder:
         for _ in range(MAX_FRAMES):
             if address not in self._found:
                 self._found[address] = self._locate(address)
-            call, rules, offset = self._found[address]
-            if rules is None or not rules.rows:
+            call, rules = self._found[address]
+            if rules is None:
                 yield call
                 return
-            row = rules.rows[bisect.bisect_right(rules.starts, offset) - 1]
-            returns = row.get(rules.return_register)
+            returns = rules.row.get(rules.return_register)
             is_outermost = returns is not None and returns.type == "UNDEFINED"
-            yield call._replace(is_outermost=is_outermost)
-            registers = _of_caller(row, registers, stack, bottom)
+            needed = getattr(rules.row["cfa"], "reg", None)
+            if needed == _FRAME_POINTER and needed not in registers:
+                found = self._frame_pointer(call, registers[STACK_POINTER], stack, bottom)
+                registers = registers | {needed: found} if found else registers
+            own, registers = registers, _of_caller(rules.row, registers, stack, bottom)
+            state = _state(own, registers.get(STACK_POINTER, 0), stack, bottom)
+            yield call._replace(is_outermost=is_outermost, state=state)
             if is_outermost or rules.return_register not in registers:
                 return
             # A call may be its function's last instruction.
             address = (registers[rules.return_register] & _ADDRESS_BITS) - 1
+
+
+def _state(registers: dict[int, int], end: int, stack: bytes, bottom: int) -> bytes:
+    start = registers[STACK_POINTER]
+    if not (bottom <= start < end <= bottom + len(stack) and registers.keys() >= {*PRESERVED}):
+        return b""
+    return repr([registers[n] for n in PRESERVED]).encode() + stack[start - bottom : end - bottom]
 
 
 def _of_caller(
@@ -147,6 +178,9 @@ def _of_caller(
     frame, found = registers[rule.reg] + rule.offset, dict(registers)
     for number, rule in row.items():
         if not isinstance(number, int) or rule.type == "SAME_VALUE":
+            continue
+        # A function that is about to return has popped it, though its table does not say so.
+        if rule.type == "OFFSET" and frame + rule.arg < bottom:
             continue
         found.pop(number, None)
         if rule.type == "REGISTER" and rule.arg in registers:

@@ -170,11 +170,13 @@ class Stack(Observation, frozen=True, kw_only=True):
 class NativeStack(Observation, frozen=True, kw_only=True):
     """A thread's native frames at one instant, innermost first, and the address of each.
 
-    It `is_whole` if they reach the thread's start, or its innermost Python frame.
+    `states` are digests of each frame's variables, or 0 where those are not known. It `is_whole`
+    if the frames reach the thread's start, or its innermost Python frame.
     """
 
     frames: tuple[StackFrame, ...] = ()
     addresses: tuple[int, ...] = ()
+    states: tuple[int, ...] = ()
     is_whole: bool = False
 
 

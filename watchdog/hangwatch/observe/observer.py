@@ -149,7 +149,8 @@ class Observer:
             for sample in self._samples(request.stacks)
         }
         # Before py-spy and the tracer, since a thread can have only one tracer.
-        sampled = tuple(sample_threads([t for t in request.samples if self.may_describe(t[0])]))
+        threads = [each for each in request.samples if self.may_describe(each[0])]
+        sampled = tuple(sample_threads(threads, min(NATIVE_DEADLINE, deadline or NATIVE_DEADLINE)))
         with Pool(_PARALLEL_LOOKS) as pool:
             dumps = [
                 pool.submit(

@@ -6,9 +6,11 @@ instant cannot tell a spinning wait from work that passes through one.
 
 import contextlib
 import io
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from hangwatch.cpython.digests import keyed
 from hangwatch.libraries.watchers import SAMPLER
 from hangwatch.linux import sampler, symbol_tables
 from hangwatch.linux.memory import Memory
@@ -19,6 +21,7 @@ from hangwatch.observe.model import NativeStack, Samples, StackFrame
 from hangwatch.text import shorten
 
 _RUNS_BYTECODE = "_PyEval_EvalFrame"
+_OF_A_SLEEPER = (sampler.STACK_POINTER, sampler.PROGRAM_COUNTER)
 
 Stop = tuple[dict[int, int], bytes]
 
@@ -26,14 +29,15 @@ Stop = tuple[dict[int, int], bytes]
 def _stops(output: bytes) -> Iterator[tuple[int, Stop]]:
     stream, fixed = io.BytesIO(output), sampler.HEADER.size + sampler.REGISTERS.size
     while len(head := stream.read(fixed)) == fixed:
-        tid, size = sampler.HEADER.unpack_from(head)
+        tid, size, was_stopped = sampler.HEADER.unpack_from(head)
         values = sampler.REGISTERS.unpack_from(head, sampler.HEADER.size)
-        yield tid, (dict(enumerate(values[at] for at in sampler.DWARF_ORDER)), stream.read(size))
+        known = range(len(sampler.DWARF_ORDER)) if was_stopped else _OF_A_SLEEPER
+        yield tid, ({n: values[sampler.DWARF_ORDER[n]] for n in known}, stream.read(size))
 
 
 class _Walker:
-    def __init__(self, pid: int, memory: Memory) -> None:
-        self._pid, self._unwinder = pid, Unwinder(pid, memory)
+    def __init__(self, pid: int, memory: Memory, deadline: float) -> None:
+        self._pid, self._unwinder, self._deadline = pid, Unwinder(pid, memory), deadline
         self._frames: dict[tuple[str, int | None], StackFrame] = {}
 
     def _frame(self, call: Call) -> StackFrame:
@@ -47,32 +51,41 @@ class _Walker:
         return self._frames[key]
 
     def stack(self, stop: Stop) -> NativeStack:
-        frames, addresses, is_whole = [], [], False
+        frames, addresses, states, is_whole = [], [], [], False
         for call in self._unwinder.calls(*stop):
+            if time.monotonic() > self._deadline:
+                break
             if (frame := self._frame(call)).function.startswith(_RUNS_BYTECODE):
                 is_whole = True
                 break
             frames.append(frame)
             addresses.append(call.address)
+            states.append(keyed(call.state) if call.state else 0)
             is_whole = call.is_outermost
-        return NativeStack(frames=tuple(frames), addresses=tuple(addresses), is_whole=is_whole)
+        return NativeStack(
+            frames=tuple(frames),
+            addresses=tuple(addresses),
+            states=tuple(states),
+            is_whole=is_whole,
+        )
 
 
-def sample_threads(threads: Sequence[tuple[int, int]]) -> Iterator[Samples]:
-    """`threads` are pids with tids. One that may not be stopped gets no stacks."""
+def sample_threads(threads: Sequence[tuple[int, int]], seconds: float) -> Iterator[Samples]:
+    """`threads` are pids with tids. Those that cannot be read, or not in time, get no stacks."""
+    deadline = time.monotonic() + seconds
     stops, tids = defaultdict(list), defaultdict(list)
     for start in range(0, len(threads), sampler.MAX_THREADS):
         command = own_tool(SAMPLER, *(t for _, t in threads[start : start + sampler.MAX_THREADS]))
         with contextlib.suppress(OSError):
             # The sampler ends itself by an alarm, so it needs no guard of ours.
-            for tid, stop in _stops(
-                run_tool(command, sampler.MAX_SECONDS + 5, pauses=False).output
-            ):
+            output = run_tool(command, max(deadline - time.monotonic(), 0), pauses=False).output
+            for tid, stop in _stops(output):
                 stops[tid].append(stop)
     for pid, tid in threads:
         tids[pid].append(tid)
     for pid, own in tids.items():
         with Memory(pid) as memory:
-            walker = _Walker(pid, memory)
+            walker = _Walker(pid, memory, deadline)
             for tid in own:
-                yield Samples(pid=pid, tid=tid, stacks=tuple(map(walker.stack, stops[tid])))
+                timely = (stop for stop in stops[tid] if time.monotonic() < deadline)
+                yield Samples(pid=pid, tid=tid, stacks=tuple(map(walker.stack, timely)))

@@ -20,6 +20,7 @@ _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
 # These describe what a whole process is doing, whichever call it is caught in.
 _WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
+_LONGEST_PAUSE = 4.0
 _SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP, Kind.LAUNCHER)
 
 
@@ -131,7 +132,9 @@ def wait_of(
         return Wait(Kind.JOIN, Form.BACKWARD, deadline=math.inf)
     if communication := communication_wait(process, thread, now):
         return communication
-    if thread.stack and (polled := match_polled(thread.stack.asks)):
+    # One that stays blocked in its loop's body has stopped polling.
+    is_turning = blocked is None or blocked.call == "sleep" or now - thread.woke_at < _LONGEST_PAUSE
+    if is_turning and thread.stack and (polled := match_polled(thread.stack.asks)):
         rule, calls = polled.rule, (polled.call,)
         traits = rule.traits | Trait.POLLED
         return Wait(rule.kind, calls=calls, rule=rule, traits=traits, operation=polled.call)

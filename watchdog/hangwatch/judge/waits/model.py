@@ -79,6 +79,11 @@ class Wait:
         return self.kind in COMMUNICATION
 
     @property
+    def may_be_one_kernel(self) -> bool:
+        """Whether it is for a GPU, in a call that need not involve another rank."""
+        return self.kind is Kind.DEVICE and Trait.AWAITS_RANKS not in self.traits
+
+    @property
     def may_be_slow_work(self) -> bool:
         """Whether a GPU or a network card could be doing, unseen, what it waits for."""
         return self.kind is Kind.DEVICE or Trait.SPINS in self.traits

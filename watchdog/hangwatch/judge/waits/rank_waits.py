@@ -16,7 +16,7 @@ from hangwatch.judge.waits.peers import (
     peers_of,
     sides_by,
 )
-from hangwatch.judge.waits.recorders import recorded_waits
+from hangwatch.judge.waits.recorders import has_unfinished, recorded_waits
 from hangwatch.libraries.rules import Kind, Trait
 
 _CAUSES: dict[Kind, Cause] = {
@@ -104,7 +104,7 @@ class _Comparison:
             return RankWaits("deadlock", everyone, closed=True)
         if Kind.DEVICE in kinds:
             sides = sides_by(waits, lambda pid: waits[pid].kind is Kind.DEVICE)
-            return replace(blame_minority(sides, "device-wait", closed=False), shows_a_fault=True)
+            return blame_minority(sides, "device-wait", closed=False)
         is_named = all(wait.operation for wait in waits.values())
 
         def call(pid: int) -> Hashable:
@@ -140,6 +140,14 @@ class _Comparison:
         rest = [pid for pid in self.waits if pid not in awaited]
         return dict.fromkeys(rest if lists else (), next(iter(lists), [])) | recorded.targets
 
+    def awaits_one_kernel(self, result: RankWaits) -> bool:
+        """Whether some ranks have simply reached a meeting before another's GPU was done."""
+        lists = {id(on): on for on in result.targets.values()}.values()
+        awaited = {target.pid for on in lists for target in on}
+        own = [pid for pid, wait in self.waits.items() if wait.may_be_one_kernel]
+        is_computing = any(p in awaited and not has_unfinished(self.peers[p]) for p in own)
+        return is_computing and len(own) < len(self.waits)
+
     def judge(self) -> RankWaits:
         if disagreement := self.disagreement():
             return disagreement
@@ -171,4 +179,9 @@ def rank_waits(
     comparison = _Comparison(peers, missing, may_be_remote)
     if not comparison.waits:
         return None
-    return replace(comparison.judge(), gpu_works=any(peer.gpu_works for peer in peers))
+    result = comparison.judge()
+    return replace(
+        result,
+        shows_a_fault=result.shows_a_fault and not comparison.awaits_one_kernel(result),
+        gpu_works=any(peer.gpu_works for peer in peers),
+    )

@@ -33,9 +33,13 @@ def _stuck_records(peer: Peer) -> list[GroupRecord]:
     return [record for record in peer.records if not all(c.finished for c in record.collectives)]
 
 
+def has_unfinished(peer: Peer) -> bool:
+    return bool(_stuck_records(peer))
+
+
 def _is_in_a_collective(peer: Peer, wait: Wait | None) -> bool:
     if wait and wait.kind is Kind.DEVICE:
-        return bool(_stuck_records(peer))
+        return has_unfinished(peer)
     return wait is not None and wait.kind is Kind.COLLECTIVE
 
 

@@ -40,7 +40,7 @@ class Group(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """`call` is read only when it is needed. Times are in seconds since the epoch."""
+    """`call` is read only when it is needed. Its time is in seconds since the epoch."""
 
     group: Group
     sequence: int
@@ -48,7 +48,6 @@ class Entry(NamedTuple):
     is_retired: bool
     is_completed: bool
     call: Callable[[], Call]
-    completed_at: float = 0.0
 
 
 def _collective(entry: Entry, finished: bool) -> Collective:

@@ -48,7 +48,7 @@ class UnknownLayout(HangwatchError):
 class _Reader:
     def __init__(self, memory: Memory, heap: Heap | None) -> None:
         self._memory, self._heap = memory, heap
-        self.is_recording = False
+        self.is_recording, self.completed_at = False, 0.0
 
     def _array(self, kind: Any, start: int, count: int) -> Any:
         size = ctypes.sizeof(kind)
@@ -117,13 +117,14 @@ class _Reader:
     def entries(self, address: int) -> Iterator[Entry]:
         groups: dict[int, Group] = {}
         for raw in self._ring(address):
+            if (completed := raw.time_discovered_completed).is_set:
+                self.completed_at = max(self.completed_at, completed.value / 1e9)
             if raw.is_p2p:
                 continue
             if raw.pg_id not in groups:
                 name, description = self._text(raw.pg_name), self._text(raw.pg_description)
                 backend = self._text(raw.profiling_name).partition(":")[0]
                 groups[raw.pg_id] = Group(name, description, backend, raw.pg_id)
-            completed = raw.time_discovered_completed
             yield Entry(
                 groups[raw.pg_id],
                 raw.collective_seq_id,
@@ -131,7 +132,6 @@ class _Reader:
                 raw.retired,
                 completed.is_set,
                 functools.partial(self._call, raw),
-                completed.value / 1e9 if completed.is_set else 0.0,
             )
 
 
@@ -173,7 +173,7 @@ def read_from_memory(pid: int) -> Recorder | None:
         ]
         if not reader.is_recording:
             return None
-        completed_at = max((entry.completed_at for entry in entries), default=0.0)
+        completed_at = reader.completed_at
         return Recorder(
             pid=pid,
             groups=group_records(entries, joined or (), {}),
