@@ -60,15 +60,20 @@ def with_worker(snapshot, parent, share):
     return replace(snapshot, processes=(*snapshot.processes, worker))
 
 
+def possible_parents(verdict):
+    """Those that were there for the whole stall, and whose children are the unit's members."""
+    unit, history = verdict.graph.unit, verdict.graph.view.history
+    launchers = [group.launcher for group in unit.groups if unit.kind == "group" and group.launcher]
+    above = {process for launcher in launchers for process in history.ancestors(launcher)}
+    return [p.pid for p in unit.live if p.first_seen <= verdict.quiet_since and p not in above]
+
+
 @seeded
 @given(strategies.sampled_from(all_names()), strategies.integers(0, 99), strategies.floats(0.1, 1))
 def test_adding_a_member_that_works_never_makes_a_stall(name, choice, share):
     recording = load(name)
     verdict = first_verdict(recording.observations, recording.settings)
-    members = [recording.observations[0].root]
-    if verdict:
-        # The worker lives only as long as its parent, so that must not be one turn of a loop.
-        members = [p.pid for p in verdict.graph.unit.live if p.first_seen <= verdict.quiet_since]
+    members = possible_parents(verdict) if verdict else [recording.observations[0].root]
     parent = members[choice % len(members)]
     observations = [
         with_worker(seen, parent, share) if isinstance(seen, Snapshot) else seen

@@ -46,7 +46,7 @@ def rules_shown(stacks):
 
 def rules_sampled(looks):
     stacks = (stack for look in looks for each in look.samples for stack in each.stacks)
-    found = (weigh(Samples(pid=0, tid=0, stacks=(stack,))).match for stack in stacks)
+    found = (weigh(Samples(pid=0, tid=0, stacks=(stack,) * 6)).match for stack in stacks)
     return {match.rule.name for match in found if match}
 
 
