@@ -6,7 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from hangwatch.bus import hub_protocol as protocol
+from hangwatch.cluster.convert import wait_to_wire
 from hangwatch.cluster.wire import Deadline, Opened
+from hangwatch.judge.waits.model import Wait
+from hangwatch.libraries.matching import native_rules
 from hangwatch.libraries.rules import Kind
 from hangwatch.observe.inside_model import Collective, GroupRecord
 from hangwatch_agent.hub.judging import EVIDENCE_SECONDS, WARM_UP_SECONDS
@@ -82,6 +85,9 @@ def test_what_may_clear_on_the_culprits_node_is_spared_on_all():
     assert fleet.findings[0].spared == "not ended: it sleeps (rank 1 on n1)"
 
 
+IN_A_BARRIER = replace(GPU, wait=replace(GPU.wait, traits=("meets",)), callers=(("meet", 7),))
+
+
 def on_turn(turn):
     return replace(GPU, loops=(("train:10", (turn,)),))
 
@@ -99,6 +105,8 @@ def called_from(function):
         ([on_turn(4), on_turn(2), on_turn(3)], [1], None),
         ([called_from("train"), called_from("test"), called_from("train")], [1], None),
         ([called_from("train"), called_from("test")], [0, 1], None),
+        ([IN_A_BARRIER, IN_A_BARRIER], [], "one long GPU kernel"),
+        ([IN_A_BARRIER, *[called_from("test")] * 2], [0], "one long GPU kernel"),
         # As a node of the first release reports it.
         ([called_from("train"), GPU, on_turn(2)], [], "one long GPU kernel"),
         ([on_turn(4), replace(on_turn(3), gpu_works=True)], [1], "a GPU is still moving data"),
@@ -164,9 +172,20 @@ def test_an_unfinished_collective_is_more_than_one_long_kernel(records, ranks, w
 def test_ranks_that_have_left_are_blamed_unless_most_have(left, ranks):
     fleet = fleet_of(left + 1)
     for node in fleet.nodes[:left]:
-        node.stall(waits("MPI_Finalize", leaves=True))
+        node.stall(waits("MPI_Finalize", traits=("leaves",)))
     fleet.nodes[-1].stall(waits())
     assert fleet.verdict()[1] == [(f"n{rank}", rank) for rank in ranks]
+
+
+@pytest.mark.parametrize(("rule", "is_spared"), [("mpi-collective", True), ("nccl-setup", False)])
+def test_ranks_in_one_call_are_spared_if_it_moves_data(rule, is_spared):
+    (rule,) = (each for each in native_rules() if each.name == rule)
+    wait = Wait(rule.kind, calls=("the call",), rule=rule, traits=rule.traits)
+    fleet = fleet_of(2)
+    for node in fleet.nodes:
+        node.stall(replace(GPU, wait=wait_to_wire(wait)))
+    assert fleet.verdict() == ("collective-wait", [])
+    assert ("moving data unseen" in (fleet.findings[0].spared or "")) == is_spared
 
 
 def test_a_nodes_driver_is_a_finding():

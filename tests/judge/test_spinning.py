@@ -6,10 +6,11 @@ import subprocess
 import pytest
 
 from benchmarks.accuracy import gpu
-from hangwatch.incident.model import Gpu
+from hangwatch.incident.model import Frame, Gpu
 from hangwatch.judge.decision import Reason
 from hangwatch.judge.policy import confidence, decide
 from hangwatch.judge.spinning import Sampled, weigh
+from hangwatch.libraries.matching import match_native
 from hangwatch.observe.model import Look, NativeStack, Recorder, Samples, Snapshot, StackFrame
 from tests.judge.live import assessments, live_verdict
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
@@ -99,6 +100,21 @@ def test_keep_alives_on_many_connections_are_no_bulk_data(connections, is_work):
         for turn, each in enumerate(recording.observations)
     ]
     assert (first_verdict(seen, recording.settings) is None) == is_work
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "is_work"),
+    [
+        ("sched_yield", "PMPI_File_write_at_all", False),
+        ("__libc_pwrite", "PMPI_File_write_at_all", True),
+        ("fsync", "PMPI_File_sync", True),
+        ("sched_yield", "PMPI_File_write_at", True),
+        ("process_vm_readv", "MPI_Allreduce_c", True),
+    ],
+)
+def test_moving_data_inside_an_mpi_call_is_work(inner, outer, is_work):
+    frames = [Frame(function=name, file="/libmpi.so", native=True) for name in (inner, outer)]
+    assert (match_native(frames) is None) == is_work
 
 
 def test_a_walk_that_breaks_off_inside_the_library_is_no_sign_of_work():

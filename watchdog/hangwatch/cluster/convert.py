@@ -5,6 +5,7 @@ here leads to a value of that release. Change a table's left side with the judge
 """
 
 import functools
+import operator
 from collections.abc import Iterable
 from typing import get_args
 
@@ -65,6 +66,7 @@ _ROWS_NAMED_ALIKE = (
 # The wire calls a library's rule a row. A renamed rule leaves the list above, and is added here
 # under its new name. A wait whose rule is in neither is sent without a row.
 ROWS = {name: name for name in _ROWS_NAMED_ALIKE}
+TRAITS = {"leaves": Trait.LEAVES, "meets": Trait.MEETS_RANKS, "moves data": Trait.MOVES_DATA}
 
 # Where several have one name on the wire, the first is read back.
 _KINDS_BY_WIRE = {name: kind for kind, name in reversed(KINDS.items())}
@@ -91,7 +93,7 @@ def wait_to_wire(wait: Wait | None) -> wire.Wait | None:
         row=_row_of(wait),
         operation=wait.operation,
         peer=wait.peer,
-        leaves=Trait.LEAVES in wait.traits,
+        traits=tuple(name for name, trait in TRAITS.items() if trait in wait.traits),
     )
 
 
@@ -99,12 +101,12 @@ def wait_from_wire(wait: wire.Wait | None) -> Wait | None:
     if wait is None:
         return None
     rule = _rules_by_row().get(wait.row)
+    sent = (trait for name, trait in TRAITS.items() if name in wait.traits)
     return Wait(
         kind=_KINDS_BY_WIRE.get(wait.kind, Kind.UNKNOWN),
         calls=(wait.what,),
         rule=rule,
-        traits=(rule.traits if rule else Trait.NONE)
-        | (Trait.LEAVES if wait.leaves else Trait.NONE),
+        traits=functools.reduce(operator.or_, sent, rule.traits if rule else Trait.NONE),
         operation=wait.operation,
         peer=wait.peer,
     )

@@ -38,8 +38,8 @@ class Rendezvous(Plain, frozen=True, kw_only=True):
 
 class Wait(Plain, frozen=True, kw_only=True, omit_defaults=False):
     """What a rank waits in. `operation` is what ranks must agree on, and `peer` the rank named in
-    a send or recv. `row` names the library's rule that recognised the wait. It `leaves` if the rank
-    has finished, and waits only for the others to do so.
+    a send or recv. `row` names the library's rule that recognised the wait. `traits` are those that
+    the hub needs whatever the row. It skips any that it does not know.
 
     Only those, `kind` and `what` are read. The other fields are always sent as their defaults.
     """
@@ -56,7 +56,7 @@ class Wait(Plain, frozen=True, kw_only=True, omit_defaults=False):
     path: str | None = None
     child: int | None = None
     one_sleep: float | None = None
-    leaves: bool = False
+    traits: tuple[Name, ...] = ()
 
 
 class Collective(Plain, frozen=True, kw_only=True, omit_defaults=False):

@@ -13,7 +13,7 @@ from hangwatch.judge.unknowns import unknowns
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.graph import WaitGraph
 from hangwatch.judge.waits.model import Form
-from hangwatch.libraries.rules import Kind
+from hangwatch.libraries.rules import Kind, Trait
 
 # A single sleep that is longer than this is taken for a hang.
 LONGEST_SPARED_SLEEP = 3600.0
@@ -35,17 +35,14 @@ def _in_one_long_kernel(graph: WaitGraph[Any]) -> Decision | None:
     return spare(Reason.LONG_KERNEL)
 
 
-def _in_one_spinning_call(graph: WaitGraph[Any]) -> Decision | None:
-    """MPI moves data through shared memory or a network card, where no counter shows it."""
+def _in_one_long_collective(graph: WaitGraph[Any]) -> Decision | None:
     waits = [node.wait for node in graph.nodes.values() if node.is_between_ranks]
-    is_alike = graph.names_nobody and all(
-        wait.may_be_slow_work and wait.kind is not Kind.DEVICE for wait in waits
-    )
+    is_alike = graph.names_nobody and all(Trait.MOVES_DATA in wait.traits for wait in waits)
     return spare(Reason.UNSEEN_TRANSFER) if is_alike else None
 
 
 def may_be_slow_work(graph: WaitGraph[Any]) -> Decision | None:
-    return _in_one_long_kernel(graph) or _in_one_spinning_call(graph)
+    return _in_one_long_kernel(graph) or _in_one_long_collective(graph)
 
 
 def _never_ended(verdict: Verdict) -> Decision | None:

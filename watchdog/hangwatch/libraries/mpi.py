@@ -28,6 +28,7 @@ _SETUP = r"Init(?:_thread)?|Comm_(?:dup|split|create|accept|connect|spawn|discon
 _SHARED_FILE_CALLS = (
     r"(?:open|close|sync|set_\w+|preallocate|seek_shared|(?:read|write)\w*_(?:all|ordered)\w*)"
 )
+_STORAGE_CALLS = r"p(?:read|write)v?(?:64)?|f(?:data)?sync|aio_suspend(?:64)?|close"
 
 LIBRARY = Library(
     # Where MPI moves GPU memory, it waits in the driver for the other ranks.
@@ -35,13 +36,13 @@ LIBRARY = Library(
     packages=("mpi4py",),
     waits=(
         WaitRule("mpi-finalize", Kind.COLLECTIVE, "MPI_Finalize", r"^(?:P?MPI_Finalize|ompi_mpi_finalize)$", traits=Trait.RESTLESS | Trait.SPINS | Trait.LEAVES),
-        WaitRule("mpi-collective", Kind.COLLECTIVE, "MPI_{1}", rf"^P?MPI_({_COLLECTIVES}|{_SETUP}|File_{_SHARED_FILE_CALLS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
+        WaitRule("mpi-collective", Kind.COLLECTIVE, "MPI_{1}", rf"^P?MPI_({_COLLECTIVES}|{_SETUP}|File_{_SHARED_FILE_CALLS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS | Trait.MOVES_DATA),
         WaitRule("mpi-transfer", Kind.TRANSFER, "MPI_{1}", rf"^P?MPI_({_TRANSFERS})(?:_c)?$", traits=Trait.RESTLESS | Trait.SPINS),
         WaitRule("mpi-test", Kind.TRANSFER, "MPI_{1}", rf"^P?MPI_({_TESTS})$", traits=Trait.RESTLESS | Trait.SPINS | Trait.ONLY_ASKS),
         WaitRule("mpi", Kind.COLLECTIVE, "MPI", r"/lib(?:mpi(?:ch)?|open-pal)\.so", traits=Trait.RESTLESS | Trait.SPINS | Trait.GENERIC | Trait.WHOLE_LIBRARY),
     ),
     callees=(
-        WaitRule("mpi4py-collective", Kind.COLLECTIVE, "{1}", rf"^mpi4py\.MPI\.({_COLLECTIVES})$", traits=Trait.RESTLESS | Trait.SPINS | Trait.HIDES_ITS_MEANS),
+        WaitRule("mpi4py-collective", Kind.COLLECTIVE, "{1}", rf"^mpi4py\.MPI\.({_COLLECTIVES})$", traits=Trait.RESTLESS | Trait.SPINS | Trait.HIDES_ITS_MEANS | Trait.MOVES_DATA),
         WaitRule("mpi4py-transfer", Kind.TRANSFER, "{1}", rf"^mpi4py\.MPI\.({_TRANSFERS})$", traits=Trait.RESTLESS | Trait.SPINS | Trait.HIDES_ITS_MEANS),
     ),
     polled=(
@@ -49,7 +50,7 @@ LIBRARY = Library(
     ),
     calls=(CallRule(Effect.ASKS, rf"mpi4py\.MPI\.{_TESTS}"),),
     # Reading, writing, reducing and copying, inside a call that may also wait.
-    work=rf":P?MPI_File_(?!{_SHARED_FILE_CALLS})|:mca_fbtl_|:ADIOI_\w+_(?:Read|Write)Contig|:MPIR_(?:Reduce_local|Localcopy|Typerep_(?:un)?pack)|:ompi_op_\w+buff_|:process_vm_(?:read|write)v$",
+    work=rf":P?MPI_File_(?!{_SHARED_FILE_CALLS})|:mca_fbtl_|:ADIOI_\w+_(?:Read|Write)Contig|:MPIR_(?:Reduce_local|Localcopy|Typerep_(?:un)?pack)|:ompi_op_\w+buff_|:(?:__)?(?:libc_)?(?:{_STORAGE_CALLS}|process_vm_(?:read|write)v)$",
     programs=(ProgramRule(Program.LAUNCHER, rf"{COMMAND_START}(?:mpirun|mpiexec(?:\.hydra)?|orterun|prterun|hydra_pmi_proxy|orted|prted)(?: |$)"),),
     ranks=(
         RankVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", any_program=True),

@@ -74,6 +74,10 @@ class Trait(enum.Flag):
     AWAITS_RANK_ZERO = enum.auto()
     # A wait of kind DEVICE that is for other ranks, and not for one long kernel.
     AWAITS_RANKS = enum.auto()
+    # A wait of kind DEVICE inside a collective or a transfer, which may be for either.
+    MEETS_RANKS = enum.auto()
+    # It moves data through shared memory or a network card, where no counter shows it.
+    MOVES_DATA = enum.auto()
     # A wait of kind EXIT that is for child processes.
     AWAITS_CHILDREN = enum.auto()
     # It is for every thread that is not a daemon.

@@ -133,7 +133,7 @@ def wait_of(
     if communication := communication_wait(process, thread, now):
         return communication
     # One that stays blocked in its loop's body has stopped polling.
-    is_turning = blocked is None or blocked.call == "sleep" or now - thread.woke_at < _LONGEST_PAUSE
+    is_turning = blocked is None or now - thread.woke_at < _LONGEST_PAUSE
     if is_turning and thread.stack and (polled := match_polled(thread.stack.asks)):
         rule, calls = polled.rule, (polled.call,)
         traits = rule.traits | Trait.POLLED

@@ -64,7 +64,7 @@ def communication_wait(process: ProcessHistory, thread: ThreadHistory, now: floa
         elif Trait.GENERIC not in python.rule.traits:
             calls = (python.call, match.call)
         if inner.kind is Kind.DEVICE and python.rule.kind in (Kind.COLLECTIVE, Kind.TRANSFER):
-            traits |= Trait.AWAITS_RANKS
+            traits |= Trait.MEETS_RANKS
         # A store serves many purposes, and its caller says which.
         if inner.kind is Kind.STORE and Trait.AWAITS_RANK_ZERO not in traits:
             rule, traits = python.rule, python.rule.traits & ~_MECHANICS | traits & _MECHANICS

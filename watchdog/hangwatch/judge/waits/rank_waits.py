@@ -140,13 +140,19 @@ class _Comparison:
         rest = [pid for pid in self.waits if pid not in awaited]
         return dict.fromkeys(rest if lists else (), next(iter(lists), [])) | recorded.targets
 
-    def awaits_one_kernel(self, result: RankWaits) -> bool:
+    def _is_at_a_meeting(self, pid: int) -> bool:
+        wait = self.waits[pid]
+        if wait.kind is not Kind.DEVICE or Trait.MEETS_RANKS in wait.traits:
+            return True
+        return Trait.AWAITS_RANKS in wait.traits and has_unfinished(self.peers[pid])
+
+    def awaits_one_kernel(self) -> bool:
         """Whether some ranks have simply reached a meeting before another's GPU was done."""
-        lists = {id(on): on for on in result.targets.values()}.values()
-        awaited = {target.pid for on in lists for target in on}
-        own = [pid for pid, wait in self.waits.items() if wait.may_be_one_kernel]
-        is_computing = any(p in awaited and not has_unfinished(self.peers[p]) for p in own)
-        return is_computing and len(own) < len(self.waits)
+        elsewhere = [pid for pid in self.waits if not self._is_at_a_meeting(pid)]
+        return len(elsewhere) < len(self.waits) and any(
+            self.waits[pid].may_be_one_kernel and not has_unfinished(self.peers[pid])
+            for pid in elsewhere
+        )
 
     def judge(self) -> RankWaits:
         if disagreement := self.disagreement():
@@ -182,6 +188,6 @@ def rank_waits(
     result = comparison.judge()
     return replace(
         result,
-        shows_a_fault=result.shows_a_fault and not comparison.awaits_one_kernel(result),
+        shows_a_fault=result.shows_a_fault and not comparison.awaits_one_kernel(),
         gpu_works=any(peer.gpu_works for peer in peers),
     )
