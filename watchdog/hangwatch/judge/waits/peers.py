@@ -4,6 +4,7 @@ import enum
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch.incident.model import Cause
@@ -85,6 +86,11 @@ class RankWaits:
     closed: bool = False
     shows_a_fault: bool = False
     gpu_works: bool = False
+
+    @cached_property
+    def awaited(self) -> set[int]:
+        lists = {id(on): on for on in self.targets.values()}.values()
+        return {target.pid for on in lists for target in on if target.pid is not None}
 
 
 # Sets of pids, the largest first.

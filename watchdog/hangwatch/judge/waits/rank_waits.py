@@ -135,10 +135,9 @@ class _Comparison:
 
     def with_the_rest(self, recorded: RankWaits) -> dict[int, list[Target]]:
         """Ranks that wait outside the group at fault are held up by the same ones, at a remove."""
-        lists = list({id(on): on for on in recorded.targets.values()}.values())
-        awaited = {target.pid for on in lists for target in on}
-        rest = [pid for pid in self.waits if pid not in awaited]
-        return dict.fromkeys(rest if lists else (), next(iter(lists), [])) | recorded.targets
+        first = next(iter(recorded.targets.values()), [])
+        rest = [pid for pid in self.waits if pid not in recorded.awaited]
+        return dict.fromkeys(rest if first else (), first) | recorded.targets
 
     def _is_at_a_meeting(self, pid: int) -> bool:
         wait = self.waits[pid]
@@ -154,6 +153,12 @@ class _Comparison:
             for pid in elsewhere
         )
 
+    def is_outvoted(self, recorded: RankWaits) -> bool:
+        """The recorder has no entry for a store or a transfer, where most ranks may be meeting."""
+        waits = (self.waits.get(pid) for pid in recorded.awaited)
+        is_unrecorded = all(wait and wait.kind in (Kind.STORE, Kind.TRANSFER) for wait in waits)
+        return is_unrecorded and len(recorded.awaited) >= len(recorded.targets)
+
     def judge(self) -> RankWaits:
         if disagreement := self.disagreement():
             return disagreement
@@ -167,7 +172,7 @@ class _Comparison:
             result = RankWaits(cause, dict.fromkeys(self.waits, absent), tuple(clues))
         else:
             result = self.all_are_waiting()
-        if recorded and recorded.targets:
+        if recorded and recorded.targets and not self.is_outvoted(recorded):
             targets = result.targets | recorded.targets if absent else self.with_the_rest(recorded)
             result = replace(result, targets=targets, clues=recorded.clues, names_nobody=False)
         elif recorded:

@@ -105,8 +105,7 @@ def recorded_waits(peers: Mapping[int, Peer], waits: Mapping[int, Wait]) -> Rank
     naming.sort(key=lambda result: -len(result.targets))
     targets = {pid: on for result in naming[::-1] for pid, on in result.targets.items()}
     clues = tuple(clue for result in naming[:_MAX_CLUES] for clue in result.clues)
-    lists = {id(on): on for result in naming for on in result.targets.values()}
-    awaited = {target.pid for on in lists.values() for target in on}
+    awaited = {pid for result in naming for pid in result.awaited}
     if is_mismatch and len(naming) > 1 and awaited <= targets.keys():
         return blame_minority([list(r.targets) for r in naming], "collective-mismatch", *clues)
     cause: Cause = "collective-mismatch" if is_mismatch else "collective-wait"
