@@ -11,6 +11,7 @@ from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.signs.reading import Reading
 from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
+    LONGEST_TURN,
     ProcessHistory,
     Stay,
     ThreadHistory,
@@ -38,8 +39,6 @@ from hangwatch.observe.model import (
 from hangwatch.observe.tree import ProcessTree
 
 MAX_REMEMBERED_EXITS = 256
-# A polling loop is seen asleep at least once in this many seconds.
-_LONGEST_TURN = 4.0
 _FROM_DATA = {Activity.EXIT_TEST, Activity.RECEIVED}
 
 
@@ -188,7 +187,7 @@ class History(ProcessTree[ProcessHistory]):
             found = thread.course.see(reading, stack.tasks, stack.seen.task_count)
         # Many short waits for a disk leave little CPU to go by.
         awake_for = self.now - max(thread.rested_at, thread.first_seen)
-        if Activity.NEW_STATE in found and awake_for > _LONGEST_TURN:
+        if Activity.NEW_STATE in found and awake_for > LONGEST_TURN:
             found.add(Activity.BUSY)
         thread.last.pop(Activity.SIDESTEP, None)
         for sign in found - _FROM_DATA if thread.is_relaying else found:

@@ -28,6 +28,8 @@ from hangwatch.observe.model import (
 )
 
 NEVER = -math.inf
+# A polling loop is seen asleep, and wakes, at least once in this many seconds.
+LONGEST_TURN = 4.0
 
 _BUSY = (Activity.COMPUTE, Activity.BUSY)
 _BUSY_SECONDS = 3.0

@@ -26,15 +26,13 @@ class Sampled(NamedTuple):
         return self.match is not None and Trait.GENERIC not in self.match.rule.traits
 
     def is_in_the_wait_of(self, other: "Sampled") -> bool:
-        """A caller whose variables have changed has been returned to, and has called again."""
-        pairs = zip(self.states, other.states, strict=False)
-        return self.is_at_the_call_of(other) and all(a == b for a, b in pairs if a and b)
-
-    def is_at_the_call_of(self, other: "Sampled") -> bool:
         """One of the two walks may have been cut short."""
         if not (self.match and other.match and self.match.call == other.match.call):
             return False
-        return all(a == b for a, b in zip(self.callers, other.callers, strict=False))
+        callers = zip(self.callers, other.callers, strict=False)
+        # A caller whose variables have changed has been returned to, and has called again.
+        states = zip(self.states, other.states, strict=False)
+        return all(a == b for a, b in callers) and all(a == b for a, b in states if a and b)
 
 
 _IN_THE_INTERPRETER = Frame(function="_PyEval_EvalFrameDefault", file="", native=True)

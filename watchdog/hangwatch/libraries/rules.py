@@ -258,7 +258,7 @@ class Library(NamedTuple):
     wait is recognised only if every call inside it is in some library's packages or in the
     standard library: any other call means that it has called back into work.
 
-    `polled` are the waits of a loop whose exit test calls a native method; `function` is searched
+    `polled` are the waits of a loop that tests the result of a native method; `function` is searched
     for in its `TYPE.NAME`. `callees` are native functions that Python calls to wait, and match
     their `MODULE.NAME` or `TYPE.NAME`. `work` is searched for in each native frame's `PATH:FUNCTION`,
     and shows that a call which usually waits is working.

@@ -7,14 +7,13 @@ A stop fails some system calls, such as epoll_wait, with EINTR. A thread that sl
 is copied as it lies, with only the two registers that /proc gives.
 """
 
-import contextlib
 import ctypes
 import os
-import signal
 import struct
 import sys
 import time
 
+from hangwatch.linux import procfs, ptrace
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.syscall_numbers import SYSCALL_NAMES
 
@@ -35,13 +34,9 @@ _RESUMED_AFTER_A_STOP = {
     "futex", "nanosleep", "clock_nanosleep", "poll", "ppoll", "select", "pselect6", "wait4",
     "waitid", "pause", "rt_sigsuspend", "restart_syscall",
 }  # fmt: skip
-_DETACH, _GET_REGISTER_SET, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4206, 0x4207
-_GENERAL_REGISTERS, _WAIT_ALL = 1, 0x40000000
+_GENERAL_REGISTERS = 1
 # Uneven, so that the stops do not keep time with a loop.
 _GAPS = (0.0, 0.011, 0.023, 0.037, 0.017, 0.029)
-
-_libc = ctypes.CDLL(None)
-_libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
 
 
 def _with_stack(tid: int, registers: bytes, *, is_stopped: bool) -> bytes:
@@ -53,29 +48,25 @@ def _with_stack(tid: int, registers: bytes, *, is_stopped: bool) -> bytes:
 def _copy(tid: int) -> bytes:
     registers = ctypes.create_string_buffer(REGISTERS.size)
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(registers), REGISTERS.size)
-    if _libc.ptrace(_GET_REGISTER_SET, tid, _GENERAL_REGISTERS, vector) != 0:
+    if ptrace.request(ptrace.GET_REGISTER_SET, tid, _GENERAL_REGISTERS, vector) != 0:
         return b""
     return _with_stack(tid, registers.raw, is_stopped=True)
 
 
 def _stopped(tid: int) -> bytes:
-    if _libc.ptrace(_SEIZE, tid, None, None) != 0:
+    if ptrace.request(ptrace.SEIZE, tid, None, None) != 0:
         return b""
-    _libc.ptrace(_INTERRUPT, tid, None, None)
-    # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
-    event = os.waitid(os.P_PID, tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | _WAIT_ALL)
-    if not (event and event.si_code == os.CLD_TRAPPED):
+    ptrace.request(ptrace.INTERRUPT, tid, None, None)
+    if (status := ptrace.next_stop(tid)) is None:
         return b""
     copy = _copy(tid)
-    _libc.ptrace(_DETACH, tid, None, 0 if event.si_status >> 8 else event.si_status)
+    ptrace.request(ptrace.DETACH, tid, None, 0 if status >> 8 else status)
     return copy
 
 
 def _system_call(tid: int) -> list[bytes]:
     """Its number first, and the stack pointer and program counter last. One word if it runs."""
-    with contextlib.suppress(OSError), open(f"/proc/{tid}/syscall", "rb", buffering=0) as file:
-        return file.read(256).split()
-    return []
+    return procfs.read(f"/proc/{tid}/syscall").split()
 
 
 def _sample(tid: int) -> bytes:
@@ -91,9 +82,7 @@ def _sample(tid: int) -> bytes:
 
 
 def main() -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    signal.setitimer(signal.ITIMER_REAL, MAX_SECONDS)
+    ptrace.exit_after(MAX_SECONDS)
     for gap in _GAPS:
         time.sleep(gap)
         for tid in sys.argv[1:]:

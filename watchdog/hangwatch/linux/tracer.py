@@ -15,7 +15,7 @@ import sys
 import time
 import zlib
 
-from hangwatch.linux import procfs
+from hangwatch.linux import procfs, ptrace
 from hangwatch.linux.file_calls import CHANGES, CREATIONS, PATH_POSITION, named_path
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.syscall_numbers import SYSCALL_NAMES
@@ -25,8 +25,7 @@ MAX_CALLS = 400
 MAX_SLEEPS = 4
 # How long it goes on once it has seen a turn, or the last path that it had not seen before.
 LINGER_SECONDS = 0.6
-_SYSCALL, _SEIZE, _INTERRUPT, _GET_SYSCALL_INFO = 24, 0x4206, 0x4207, 0x420E
-_TRACESYSGOOD, _WAIT_ALL = 1, 0x40000000
+_TRACESYSGOOD = 1
 _ENTRY, _EXIT = 1, 2
 _MAX_BYTES = 4096
 _MAX_LINES_MOVED = 64
@@ -39,9 +38,6 @@ _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6")
 _READS, _WRITES = ("read", "recvfrom", "recvmsg"), ("write", "writev", "sendto", "sendmsg")
 
 Fact = tuple[str, str | None]
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
 
 
 def _address(raw: bytes) -> str | None:
@@ -169,13 +165,11 @@ def _trace(tid: int, memory: Memory, deadline: float) -> None:
     calls = sleeps = 0
     name, arguments, has_seen_a_turn = "", [0] * 6, False
     while calls < MAX_CALLS and sleeps < MAX_SLEEPS:
-        # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
-        event = os.waitid(os.P_PID, tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | _WAIT_ALL)
-        if event is None or event.si_code != os.CLD_TRAPPED:
+        if (status := ptrace.next_stop(tid)) is None:
             return
-        stop, is_event, forwarded = event.si_status & 0xFF, event.si_status >> 8, 0
+        stop, is_event, forwarded = status & 0xFF, status >> 8, 0
         if stop == signal.SIGTRAP | 0x80:
-            if _libc.ptrace(_GET_SYSCALL_INFO, tid, len(info), info) <= 0:
+            if ptrace.request(ptrace.GET_SYSCALL_INFO, tid, len(info), info) <= 0:
                 return
             if info.raw[0] == _ENTRY:
                 number, *arguments = struct.unpack_from("7Q", info.raw, 24)
@@ -200,17 +194,15 @@ def _trace(tid: int, memory: Memory, deadline: float) -> None:
             forwarded = stop
         elif stop != signal.SIGTRAP:
             return  # Somebody stopped the job. Leaving keeps it stopped.
-        _libc.ptrace(_SYSCALL, tid, None, forwarded)
+        ptrace.request(ptrace.SYSCALL, tid, None, forwarded)
 
 
 def main() -> int:
     tid, seconds = int(sys.argv[1]), float(sys.argv[2])
-    if _libc.ptrace(_SEIZE, tid, None, _TRACESYSGOOD) != 0:
+    if ptrace.request(ptrace.SEIZE, tid, None, _TRACESYSGOOD) != 0:
         return 1
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    _libc.ptrace(_INTERRUPT, tid, None, None)
+    ptrace.exit_after(seconds)
+    ptrace.request(ptrace.INTERRUPT, tid, None, None)
     with Memory(tid) as memory:
         _trace(tid, memory, time.monotonic() + seconds)
     return 0

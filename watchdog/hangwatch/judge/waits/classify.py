@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from hangwatch.judge.progress.activity import CPU, relayed_pipes, waits_for_storage
-from hangwatch.judge.records import NEVER, ProcessHistory, ThreadHistory
+from hangwatch.judge.records import LONGEST_TURN, NEVER, ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.communication import communication_wait
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.polling import polled_wait
@@ -20,7 +20,6 @@ _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
 # These describe what a whole process is doing, whichever call it is caught in.
 _WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
-_LONGEST_PAUSE = 4.0
 _SLEEP_KINDS = (Kind.SLEEP, Kind.EVENT, Kind.EVENT_LOOP, Kind.LAUNCHER)
 
 
@@ -133,7 +132,7 @@ def wait_of(
     if communication := communication_wait(process, thread, now):
         return communication
     # One that stays blocked in its loop's body has stopped polling.
-    is_turning = blocked is None or now - thread.woke_at < _LONGEST_PAUSE
+    is_turning = blocked is None or now - thread.woke_at < LONGEST_TURN
     if is_turning and thread.stack and (polled := match_polled(thread.stack.asks)):
         rule, calls = polled.rule, (polled.call,)
         traits = rule.traits | Trait.POLLED

@@ -74,8 +74,8 @@ class Clue(NamedTuple):
 class RankWaits:
     """A rank may be among its own `targets`, since ranks share those lists.
 
-    Each of `clues` is about another process group. `closed` means that no rank is left to end the
-    waits. `shows_a_fault` if a collective is unfinished, or the ranks have parted ways.
+    `closed` means that no rank is left to end the waits.
+    `shows_a_fault` if a collective is unfinished, or the ranks have parted ways.
     `gpu_works` if that of any rank has lately moved memory.
     """
 

@@ -48,10 +48,6 @@ def _waiter(
     )
 
 
-def gpu_works(view: JobView, process: ProcessHistory) -> bool:
-    return view.now - process.gpu_busy_at < _GPU_IDLE_SECONDS
-
-
 def _loops(thread: ThreadHistory) -> list[LoopTurns]:
     return [
         LoopTurns(f"{level.function}:{loop.start}", loop.turns)
@@ -135,7 +131,7 @@ class UnitGraph(WaitGraph[LocalWaiter]):
             records=process.recorder.groups if process.recorder and process.alive else (),
             callers=tuple((frame.function, frame.line) for frame in own[1:]),
             loops=tuple(loop for thread in chain[::-1] for loop in _loops(thread))[:_MAX_CALLERS],
-            gpu_works=gpu_works(self.view, process),
+            gpu_works=self.view.now - process.gpu_busy_at < _GPU_IDLE_SECONDS,
         )
 
     def _find_starts(self, roots: list[ProcessHistory]) -> list[ProcessHistory]:
