@@ -39,6 +39,7 @@ _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 TcpCounters = Callable[[], dict[str, sockets.TcpSocket] | None]
+_Image = tuple[object, bytes]
 
 
 def _aged(thread: ThreadSample, seconds: float) -> ThreadSample:
@@ -91,7 +92,7 @@ class ProcessReader:
         self._descriptors: dict[int, str] = {}
         self._is_behind = self._has_rested = False
         self._cpu_ns: int | None = None
-        self._image: tuple[tuple[int, ...], bytes] | None = None
+        self._image: _Image | None = None
         self._mappings = Mappings()
         self._names = usual_names() | {WATCHER_VARIABLE}
         self._variables = LiveVariables(self._names, secrets=self._secrets)
@@ -138,7 +139,7 @@ class ProcessReader:
 
     def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
-        image = (stat.layout, procfs.field(status, b"VmLib"))
+        image = self._read_image(stat, status)
         if image[1]:
             self.is_private = is_private(self.pid, self._user)
         # Masks would let a user test guesses at another's secrets, so those are not learned.
@@ -195,6 +196,13 @@ class ProcessReader:
             unseen=_unseen(stat, io, descriptors) if image[1] else None,
         )
         return without_text(sample) if self.is_private else sample
+
+    def _read_image(self, stat: Stat, status: bytes) -> _Image:
+        """What changes with an exec, and what with a new library. That is empty once it exits."""
+        if (libraries := procfs.field(status, b"VmLib")) or not stat.has_memory:
+            return stat.layout, libraries
+        # gVisor gives neither. The kernel's notes to a program hold its randomised addresses.
+        return procfs.read(f"/proc/{self.pid}/auxv"), procfs.field(status, b"VmSize")
 
     def _read_variables(self, memory: Memory) -> dict[str, str]:
         address = self._mappings.environ_address
