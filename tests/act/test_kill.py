@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hangwatch.act import kill
-from hangwatch.linux import procfs
+from hangwatch.linux import pidfd, procfs
 
 
 def start_victim(sandbox, setup="", goes_last=False):
@@ -43,7 +43,7 @@ def test_some_processes_are_never_signalled(pid):
 
 def test_a_survivor_is_reported(sandbox, monkeypatch):
     _, victim = start_victim(sandbox)
-    monkeypatch.setattr(signal, "pidfd_send_signal", lambda *_: None)
+    monkeypatch.setattr(pidfd, "send_signal", lambda *_: True)
     [action] = kill.end(lambda: [victim], grace=0, kill_wait=0.1)
     assert (action.signal, action.outcome) == ("SIGKILL", "unkillable")
 

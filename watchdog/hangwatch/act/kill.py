@@ -1,4 +1,4 @@
-"""Ends processes: SIGTERM with SIGCONT, a grace period, then SIGKILL, always through a pidfd."""
+"""Ends processes: SIGTERM with SIGCONT, a grace period, then SIGKILL."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hangwatch.incident.model import Action, Outcome
-from hangwatch.linux import procfs
+from hangwatch.linux import pidfd, procfs
 
 # After SIGKILL, a process with much memory or a GPU can take seconds to go.
 KILL_WAIT_SECONDS = 5.0
@@ -27,21 +27,24 @@ def send(victim: Victim, *signals: int) -> bool:
     """False if that is not allowed. A process that is gone counts as signalled."""
     if victim.pid in (1, os.getpid()):
         return False
+    handle = pidfd.open_for_signals(victim.pid)
     try:
-        pidfd = os.pidfd_open(victim.pid)
-    except ProcessLookupError:
-        return True
-    try:
-        # Checked after opening: the pidfd then names this very process, even if its pid is reused.
-        if procfs.is_running(victim.pid, victim.start):
-            for number in signals:
-                signal.pidfd_send_signal(pidfd, number)
+        for number in signals:
+            # Checked after opening: a handle then names this very process, whoever gets its pid.
+            if not procfs.is_running(victim.pid, victim.start):
+                break
+            if handle is not None and pidfd.send_signal(handle, number):
+                continue
+            # Pids are given out in a circle, which would have to come round between these calls.
+            if procfs.is_running(victim.pid, victim.start):
+                os.kill(victim.pid, number)
     except ProcessLookupError:
         pass
     except PermissionError:
         return False
     finally:
-        os.close(pidfd)
+        if handle is not None:
+            os.close(handle)
     return True
 
 

@@ -22,6 +22,7 @@ from hangwatch.incident.model import Incident
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.linux import procfs
 from hangwatch.linux.access import require_own_proc, stack_obstacle
+from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.reserve import reserve
 from hangwatch.linux.table import ProcessTable
@@ -36,6 +37,7 @@ from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 
 ONCE_SECONDS = 3.0
 _ONCE_LIMIT_SECONDS = 20.0
+_EXIT_POLL_SECONDS = 0.1
 
 
 def _find(pid: int) -> Stat:
@@ -56,17 +58,27 @@ def _find(pid: int) -> Stat:
     return stat
 
 
-def _watch(loop: Loop, pid: int) -> None:
+def _sleep_until_exit(root: Stat, exit_notice: int | None, seconds: float) -> None:
+    if exit_notice is not None:
+        select.select([exit_notice], [], [], seconds)
+        return
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0 and procfs.is_running(root.pid, root.start):
+        time.sleep(min(left, _EXIT_POLL_SECONDS))
+
+
+def _watch(loop: Loop, root: Stat) -> None:
     def wait(seconds: float) -> bool:
         if loop.watcher and loop.watcher.is_over:
             return True
-        select.select([exit_notice], [], [], seconds)
+        _sleep_until_exit(root, exit_notice, seconds)
         return False
 
-    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
-        exit_notice = os.pidfd_open(pid)
-        stack.callback(os.close, exit_notice)
-        loop.run(Watcher.step, wait)
+    with contextlib.ExitStack() as stack:
+        if (exit_notice := open_pidfd(root.pid)) is not None:
+            stack.callback(os.close, exit_notice)
+        if procfs.stat(root.pid):
+            loop.run(Watcher.step, wait)
     loop.attempt(Watcher.finish)
 
 
@@ -123,7 +135,8 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     defaults = Settings(on_stall="auto" if for_pytest else "report", incident_dir=UNNAMED)
     settings = load_settings(flags, defaults, runs_the_checkout=for_pytest)
     require_own_proc()
-    lineage, origin = Lineage(_find(pid), ProcessTable()), read_origin(pid)
+    root = _find(pid)
+    lineage, origin = Lineage(root, ProcessTable()), read_origin(pid)
     # Leaving never harms the job, so being told to stop is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with start_reporting(settings) as (reporter, ledger):
@@ -152,7 +165,7 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
             if once:
                 _look_once(loop, min(ONCE_SECONDS, settings.stall_timeout))
             else:
-                _watch(loop, pid)
+                _watch(loop, root)
     if failure := loop.failure:
         if isinstance(failure.error, BrokenPipeError):
             raise failure.error

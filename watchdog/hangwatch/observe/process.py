@@ -1,6 +1,5 @@
 """Samples one process over its life, reading again only what can have changed."""
 
-import contextlib
 import fcntl
 import os
 import resource
@@ -15,6 +14,7 @@ from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.linux import jobfiles, procfs, sockets
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
+from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.masking.secrets import Secrets
@@ -290,8 +290,7 @@ class ProcessReader:
         if not _has_descriptors_to_spare():
             return
         if self._pidfd is None:
-            with contextlib.suppress(OSError):
-                self._pidfd = os.pidfd_open(self.pid)
+            self._pidfd = open_pidfd(self.pid)
         if descriptors and descriptors.get(2) != self._stderr_identity:
             if self._stderr is not None:
                 os.close(self._stderr)
