@@ -32,7 +32,7 @@ def test_stacks_are_those_that_py_spy_gives(subject):
                 yield Slow(n == 99)
     """)
     subject.park("[each for each in making()]")
-    reference = py_spy.parse_threads(py_spy.dump(subject.pid, native=False, deadline=PATIENCE))
+    reference = py_spy.parse_threads(py_spy.dump(subject.pid, deadline=PATIENCE))
     with subject.open() as heap:
         threads = heap.threads()
         assert list(heap.thread_objects()) == [thread.ident for thread in threads]

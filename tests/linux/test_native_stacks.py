@@ -11,7 +11,7 @@ import pytest
 
 from hangwatch.linux import symbol_tables
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.sampler import DWARF_ORDER, PROGRAM_COUNTER
+from hangwatch.linux.registers import DWARF_ORDER, PROGRAM_COUNTER
 from hangwatch.linux.unwind import MAX_FRAMES, Unwinder, _decoded
 from hangwatch.observe.samples import sample_threads
 from tests.support import PATIENCE, wait_for

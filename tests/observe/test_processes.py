@@ -330,7 +330,7 @@ def test_a_fork_that_lost_its_parent_unseen_is_still_the_jobs(sandbox):
 def test_rubbish_from_a_tool_or_proc_is_survived(data):
     process = ProcessSample(pid=os.getpid(), start=0, ppid=1, parent=1, name="x", state="S")
     assert procfs.parse_stat(data) is None
-    assert parse_dump(process, data, native=False).threads == ()
+    assert parse_dump(process, data).threads == ()
     assert parse_trace(1, 1, data).probes == ()
 
 

@@ -25,12 +25,9 @@ class Local(msgspec.Struct):
 
 
 class DumpedFrame(msgspec.Struct):
-    """`module` is set for a native frame."""
-
     name: str
     filename: str
     line: int = 0
-    module: str | None = None
     locals: list[Local] | None = None
 
 
@@ -60,17 +57,16 @@ def _failure(code: int, errors: bytes) -> str:
     return f"py-spy failed: {shorten(message, 200) or f'exit code {code}'}"
 
 
-def dump(pid: int, *, native: bool, deadline: float) -> bytes:
-    """Only a native dump pauses the process, and only the other kind has locals."""
+def dump(pid: int, *, deadline: float) -> bytes:
+    """It does not pause the process."""
     if (program := py_spy_path()) is None:
         raise DumpError("py-spy is not installed beside hangwatch")
     # A running interpreter can change under a read that does not pause it, and an odd local can
     # fail a whole dump.
-    unpaused = [["--nonblocking", "--locals"]] * (_ATTEMPTS - 1) + [["--nonblocking"]]
-    for flags in [["--native"]] if native else unpaused:
-        command = [program, "dump", "--json", "--pid", str(pid), *flags]
+    for flags in [["--locals"]] * (_ATTEMPTS - 1) + [[]]:
+        command = [program, "dump", "--json", "--pid", str(pid), "--nonblocking", *flags]
         try:
-            result = run_tool(command, deadline, pauses=native)
+            result = run_tool(command, deadline)
         except OSError as error:
             raise DumpError(f"py-spy could not be started: {error.strerror}") from None
         if result.code == 0:

@@ -6,12 +6,15 @@ Times are on the job's clock, which stands still while the job or hangwatch is s
 from collections.abc import Iterable
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.signs.reading import Reading
 from hangwatch.judge.progress.step import Step
 from hangwatch.judge.records import (
     LONGEST_TURN,
+    NEVER,
     ProcessHistory,
     Stay,
     ThreadHistory,
@@ -30,6 +33,7 @@ from hangwatch.libraries.matching import (
 from hangwatch.libraries.rules import Kind
 from hangwatch.linux.model import DriverFault
 from hangwatch.observe.model import (
+    FoundCall,
     Look,
     ProcessSample,
     Snapshot,
@@ -122,6 +126,10 @@ class History(ProcessTree[ProcessHistory]):
             live[pid].native_at = self.now
             for thread in live[pid].threads.values():
                 thread.disturbed = True
+        calls = {(each.pid, each.tid): each for each in look.calls}
+        for pid, tid in request.calls:
+            if pid in live and (stopped := live[pid].threads.get(tid)):
+                self._add_call(live[pid], stopped, calls.get((pid, tid)))
         found = {(each.pid, each.tid): weigh(each) for each in look.samples}
         for pid, tid in request.samples:
             if pid in live and (sampled := live[pid].threads.get(tid)):
@@ -136,6 +144,23 @@ class History(ProcessTree[ProcessHistory]):
             # A GPU works through what was queued, long after the CPU has begun to wait.
             if recorder and recorder.idle_seconds is not None:
                 live[pid].marks[Activity.COLLECTIVE] = self.now - recorder.idle_seconds
+
+    def _add_call(
+        self, process: ProcessHistory, thread: ThreadHistory, found: FoundCall | None
+    ) -> None:
+        thread.called_at, before = self.now, thread.sample.blocked
+        if found is None:
+            return
+        thread.sample = replace(thread.sample, blocked=found.blocked)
+        thread.rested_in = found.blocked
+        if found.has_moved:
+            thread.last[Activity.DRAINED] = self.now
+        if before is None or (before.call, before.target) != (
+            found.blocked.call,
+            found.blocked.target,
+        ):
+            process.surveyed_at = NEVER
+            process.native_at = process.native_at if thread.native else NEVER
 
     def _add_samples(self, thread: ThreadHistory, sampled: Sampled) -> None:
         before = thread.sampled

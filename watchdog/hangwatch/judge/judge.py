@@ -172,8 +172,13 @@ class _UnitCheck:
         if doubted_at <= since and (samples := schedule.threads_to_sample(self.meter, since)):
             wanted.samples |= samples
             return False
+        # The unit's own timeout, since a hurried look is no reason to disturb it.
+        has_timed_out = self.now - doubted_at >= self.stall_timeout
+        has_timed_out |= bool(self.overdue and self.overdue.binding)
         if self.now - doubted_at >= self.timeout * schedule.TRACE_SHARE:
-            schedule.trace_doubts(self.meter, self.graph, self.timeout, wanted)
+            schedule.trace_doubts(
+                self.meter, self.graph, self.timeout, wanted, has_timed_out=has_timed_out
+            )
         if self.graph is None:
             return True
         # Everything is read once on suspicion, and again whenever a verdict falls due.
@@ -181,7 +186,9 @@ class _UnitCheck:
         due = [doubted_at + self.suspicion, doubted_at + last, self.quiet_since + last]
         due += [self.overdue.at] if self.overdue else []
         since = max((time for time in due if time <= self.now), default=self.now)
-        return not schedule.close_look(self.graph, since, self.stall_timeout, wanted)
+        return not schedule.close_look(
+            self.graph, since, self.stall_timeout, wanted, has_timed_out=has_timed_out
+        )
 
     def _has_watched_outsiders(self) -> bool:
         """Whether the awaited outsiders have been sampled long enough to be called stuck."""

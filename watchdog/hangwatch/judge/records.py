@@ -54,7 +54,9 @@ class ThreadHistory:
     traces. `awaited_files` has when it was first seen waiting for each file, and `rested_at` when
     it was last seen in any other sleep, `rested_in`. `disturbed` is set while our own pause
     explains its waking, and `is_cut` for a Python thread whose stack a limit has left out.
-    `stirred_at` is when its samples last showed it at work, or in another wait.
+    `stirred_at` is when its samples last showed it at work, or in another wait. `called_at` is when
+    it was last stopped to see its system call, and `recent` has its last few coarse samples,
+    each with the seconds until the next.
     """
 
     sample: ThreadSample
@@ -79,6 +81,8 @@ class ThreadHistory:
     rested_at: float = NEVER
     rested_in: Blocked | None = None
     traced_at: float = NEVER
+    called_at: float = NEVER
+    recent: list[tuple[float, ThreadSample]] = field(default_factory=list)
     disturbed: bool = False
     is_cut: bool = False
     is_relaying: bool = False

@@ -1,7 +1,10 @@
 """What to look at next, cheapest first: counters, Python stacks, then looks that pause."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
+from hangwatch.judge import pauses
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress.activity import LIGHT, Activity
 from hangwatch.judge.progress.meter import MAX_LOOKED_AT, Meter, Progress
@@ -12,6 +15,7 @@ from hangwatch.judge.waits.classify import could_be_native_wait, may_be_sampled
 from hangwatch.judge.waits.timeouts import POLLING_SECONDS
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Effect, Kind, Program
+from hangwatch.linux.model import Manner
 from hangwatch.observe.model import Request
 
 QUIET_SECONDS = 1.5
@@ -21,6 +25,21 @@ MAX_SAMPLED = 128
 TRACE_SHARE = 0.25
 _INCONCLUSIVE = LIGHT | {Activity.FIRST_LOOK}
 _TRACED_SECONDS = POLLING_SECONDS * 1.2
+_MAX_CALLS = 512
+
+Threads = Iterable[tuple[ProcessHistory, ThreadHistory]]
+Stops = dict[tuple[int, int], Manner]
+
+
+def _stoppable(wanted: Threads, limit: int, *, has_timed_out: bool) -> Stops:
+    manners = (
+        (
+            (process.pid, thread.sample.tid),
+            pauses.manner(process, thread, has_timed_out=has_timed_out),
+        )
+        for process, thread in wanted
+    )
+    return dict(islice(((key, manner) for key, manner in manners if manner), limit))
 
 
 def stack_interval(stall_timeout: float) -> float:
@@ -33,12 +52,15 @@ class Wanted:
     native: set[int] = field(default_factory=set)
     samples: set[tuple[int, int]] = field(default_factory=set)
     traces: set[tuple[int, int]] = field(default_factory=set)
+    calls: set[tuple[int, int]] = field(default_factory=set)
+    manners: dict[int, Manner] = field(default_factory=dict)
     survey: set[int] = field(default_factory=set)
     absent_peers: set[int] = field(default_factory=set)
 
-    def __len__(self) -> int:
-        pausing = len(self.native) + len(self.samples) + len(self.traces)
-        return len(self.stacks) + pausing + len(self.survey)
+    def allow(self, stops: Stops) -> set[tuple[int, int]]:
+        """Note how each may be stopped."""
+        self.manners |= {tid: manner for (_, tid), manner in stops.items() if manner != "carefully"}
+        return set(stops)
 
     def request(self) -> Request:
         return Request(
@@ -46,6 +68,8 @@ class Wanted:
             native=tuple(sorted(self.native)),
             samples=tuple(sorted(self.samples)),
             traces=tuple(sorted(self.traces)),
+            calls=tuple(sorted(self.calls)),
+            manners=tuple(sorted(self.manners.items())),
             survey=tuple(sorted(self.survey)),
             absent_peers=tuple(sorted(self.absent_peers)),
         )
@@ -99,6 +123,7 @@ def threads_to_sample(meter: Meter, since: float) -> set[tuple[int, int]]:
         # A sleeper is where it was.
         if thread.woke_at > thread.sampled_at or thread.sampled is None
         if may_be_sampled(process, thread)
+        if not (thread.sample.blocked and thread.sample.blocked.is_unseen)
     ]
     return {(pid, tid) for *_, pid, tid in sorted(found)[:MAX_SAMPLED]}
 
@@ -151,13 +176,11 @@ def _is_worth_tracing(graph: UnitGraph, process: ProcessHistory, thread: ThreadH
     return is_looping and is_plain and _wakes_soon(view, process, thread)
 
 
-def _traces(
-    graph: UnitGraph, processes: list[ProcessHistory], since: float
-) -> set[tuple[int, int]]:
-    view, found = graph.view, []
+def _traces(graph: UnitGraph, processes: list[ProcessHistory], since: float) -> Threads:
+    view = graph.view
     for process in processes:
         is_read = process.sample.python and not process.stack_error
-        if process.sample.traced or not is_read or view.is_idle(process):
+        if not is_read or view.is_idle(process):
             continue
         candidates = threads.deciding_threads(view, process)
         if view.kind(process) in (Kind.EVENT, Kind.QUEUE):
@@ -168,25 +191,39 @@ def _traces(
             # It takes two traces to tell what is new, and each puts the verdict off.
             is_due = thread.traced_at < since - (QUIET_SECONDS if len(thread.traces) > 1 else 0)
             if is_due and _is_worth_tracing(graph, process, thread):
-                found.append((process.pid, thread.sample.tid))
-    return set(found[:MAX_TRACES])
+                yield process, thread
 
 
-def _survives_a_pause(process: ProcessHistory, thread: ThreadHistory) -> bool:
-    """A pause fails epoll_wait, which a C program need not expect."""
-    blocked = thread.sample.blocked
-    is_safe = process.sample.python or process.program is Program.RESUMES_ITS_CALLS
-    return blocked is not None and (blocked.call in ("sleep", "wait", "futex") or is_safe)
+def _with_unknown_calls(
+    view: JobView, processes: Iterable[ProcessHistory], since: float
+) -> Threads:
+    """Sleepers whose call only a stop shows. One that has woken may be on another descriptor."""
+    for process in processes:
+        for thread in process.threads.values():
+            blocked, was_stopped = thread.sample.blocked, thread.called_at != NEVER
+            if blocked is None or thread.housekeeping or thread.sample.state != "S":
+                continue
+            if blocked.is_unseen:
+                is_due = thread.called_at < max(
+                    since, min(thread.woke_at, view.now - QUIET_SECONDS)
+                )
+            else:
+                may_differ = was_stopped and (thread.woke_at > thread.called_at or blocked.writes)
+                is_due = bool(may_differ) and thread.called_at < since
+            if is_due:
+                yield process, thread
 
 
-def trace_doubts(meter: Meter, graph: UnitGraph | None, timeout: float, wanted: Wanted) -> None:
+def trace_doubts(
+    meter: Meter, graph: UnitGraph | None, timeout: float, wanted: Wanted, *, has_timed_out: bool
+) -> None:
     """Ask whether light activity, where it is all that can be seen, only repeats itself."""
     view, found = meter.view, []
     since = view.now - max(timeout * TRACE_SHARE, QUIET_SECONDS)
     for process in meter.unit.live[:MAX_LOOKED_AT]:
         own, is_near = meter.by_process[process.pid], bool(graph and process.pid in graph.nodes)
         is_near |= meter.places.get(process.pid, Place.ASIDE) is not Place.ASIDE
-        if not is_near or own.at == NEVER or process.sample.traced or process.sample.outside:
+        if not is_near or own.at == NEVER:
             continue
         for thread in process.threads.values():
             is_unread = not thread.has_state and (thread.stack or not process.sample.python)
@@ -194,12 +231,14 @@ def trace_doubts(meter: Meter, graph: UnitGraph | None, timeout: float, wanted: 
             is_due = (
                 is_unread and is_active and thread.traced_at < since and not thread.housekeeping
             )
-            if is_due and _wakes_soon(view, process, thread) and _survives_a_pause(process, thread):
-                found.append((process.pid, thread.sample.tid))
-    wanted.traces.update(found[:MAX_TRACES])
+            if is_due and _wakes_soon(view, process, thread):
+                found.append((process, thread))
+    wanted.traces |= wanted.allow(_stoppable(found, MAX_TRACES, has_timed_out=has_timed_out))
 
 
-def close_look(graph: UnitGraph, since: float, stall_timeout: float, wanted: Wanted) -> bool:
+def close_look(
+    graph: UnitGraph, since: float, stall_timeout: float, wanted: Wanted, *, has_timed_out: bool
+) -> bool:
     """Ask for what a verdict needs and has not been read since `since`. False if all is there."""
     view = graph.view
     involved = {p.pid: p for p in graph.unit.live[:MAX_LOOKED_AT]}
@@ -207,11 +246,18 @@ def close_look(graph: UnitGraph, since: float, stall_timeout: float, wanted: Wan
     if stale := {pid for pid, process in involved.items() if _is_stale(process, since)}:
         wanted.stacks |= stale
         return True
-    # Outsiders are read, but never paused. Nor is a bystander whose wait decides nothing.
+    unknown = _with_unknown_calls(view, involved.values(), since)
+    if calls := _stoppable(unknown, _MAX_CALLS, has_timed_out=has_timed_out):
+        wanted.calls |= wanted.allow(calls)
+        return True
+    # A bystander's wait decides nothing.
     ranks = [rank for group in graph.unit.groups for rank in group.live]
     deciding = {p.pid: p for p in (*ranks, *(node.process for node in graph.nodes.values()))}
     own = [p for p in deciding.values() if p.alive and (not p.sample.outside)]
-    native, traces = _natives(view, own, stall_timeout), _traces(graph, own, since)
+    native = _natives(view, own, stall_timeout)
+    traces = wanted.allow(
+        _stoppable(_traces(graph, own, since), MAX_TRACES, has_timed_out=has_timed_out)
+    )
     survey = {pid for pid, process in involved.items() if process.surveyed_at < since}
     survey |= {pid for pid, _ in traces}
     wanted.native |= native

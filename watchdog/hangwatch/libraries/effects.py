@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection
 
 from hangwatch.libraries.matching import all_libraries
 from hangwatch.libraries.rules import Effect, Gauge
@@ -31,7 +32,19 @@ _COMMON_METHODS = {"get", "pop", "update", "start", "end", "expand"}
 _MAKES_PLAIN = re.compile(
     r"re\.Pattern\.\w+|str\.\w+|type:(?:list|dict|set)|.*/re(?:/__init__)?\.py:\w+"
 )
+# These try again after EINTR (PEP 475), or the kernel does. A bare write would come back short.
+_RESUMING = re.compile(
+    r"time\.sleep|select\.(?:select|e?poll\.poll)|fcntl\.(?:flock|lockf)|builtins\.input"
+    r"|posix\.(?:read|wait\w*|system)|_signal\.(?:pause|sig\w*wait\w*)|_queue\.SimpleQueue\.get"
+    r"|(?:_thread|_multiprocessing)\.[\w.]+|(?:_socket\.)?socket\.(?:recv\w*|_accept|connect|sendall)"
+    r"|_ssl\._SSLSocket\.(?:read|do_handshake)|_io\.\w+\.(?:read\w*|__next__)|_io\.Buffered\w+\.(?:write|flush)"
+)  # fmt: skip
 _REMEMBERED = 4096
+
+
+def resumes_after_a_stop(call: str, names: Collection[str]) -> bool:
+    """`call` is a built-in's name, and `names` are those that its caller's code uses."""
+    return bool(_RESUMING.fullmatch(call)) and "MSG_WAITALL" not in names
 
 
 def _effect(call: str, *, is_native: bool) -> Effect | None:

@@ -9,6 +9,8 @@ Call = Literal[
     "file", "pause", "own-signal", "other",
 ]  # fmt: skip
 Futex = Literal["private", "mutex", "shared"]
+# Stop a thread only where the kernel resumes its call; also where its program does; or anywhere.
+Manner = Literal["carefully", "as-it-retries", "anywhere"]
 
 
 class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -22,7 +24,8 @@ class Blocked(Observation, frozen=True, kw_only=True):
     call that has none and, if `timeout_known` is false, where it could not be read. `reads` and
     `writes` are descriptors' targets as /proc shows them, such as `pipe:[42]`. `looks_up` is
     for a call that finds `path` by its name, as stat does. `is_partial` is set where not all of
-    the descriptors could be read.
+    the descriptors could be read. It `is_fragile` unless a stop is known to leave it unharmed, and
+    `is_unseen` where only a stop can show which call it is.
     """
 
     call: Call
@@ -36,6 +39,8 @@ class Blocked(Observation, frozen=True, kw_only=True):
     path: str | None = None
     looks_up: bool = False
     is_partial: bool = False
+    is_fragile: bool = False
+    is_unseen: bool = False
 
     @property
     def target(self) -> str | None:

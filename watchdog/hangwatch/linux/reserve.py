@@ -1,4 +1,4 @@
-"""Places under the process limit, kept for py-spy in case the job takes all the others."""
+"""Places under the process limit, kept for our tools in case the job takes all the others."""
 
 import _thread
 import contextlib
@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-# One for py-spy, and one for the program that guards it.
+# One for a tool, and one for a thread that py-spy starts or that we need.
 _PLACES = 2
 _RELEASE_SECONDS = 0.5
 

@@ -25,7 +25,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "llistxattr": (195, 12), "getdents64": (217, 61), "fchownat": (260, 54),
     "readlinkat": (267, 78), "fchmodat": (268, 53), "sync_file_range": (277, 84),
     "utimensat": (280, 88), "fallocate": (285, 47), "syncfs": (306, 267),
-    "copy_file_range": (326, 285),
+    "copy_file_range": (326, 285), "recvmmsg": (299, 243), "sendmmsg": (307, 269),
+    "semop": (65, 193), "semtimedop": (220, 192), "io_getevents": (208, 4),
+    "io_pgetevents": (333, 292), "io_uring_enter": (426, 426),
 }  # fmt: skip
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 

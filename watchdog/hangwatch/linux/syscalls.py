@@ -1,6 +1,7 @@
 """What a sleeping thread is blocked in, from /proc/PID/task/TID/syscall and its arguments."""
 
 import ctypes
+import functools
 import os
 import select
 import struct
@@ -13,13 +14,12 @@ from hangwatch.linux import procfs
 from hangwatch.linux.file_calls import LOOKUPS, ON_A_DESCRIPTOR, PATH_POSITION, named_path
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked, Call, Futex
-from hangwatch.linux.syscall_numbers import SYSCALL_NAMES
+from hangwatch.linux.registers import SystemCall
+from hangwatch.linux.sleeps import READS, WRITES, is_resumed, read_sleep
 
 MAX_POLLED = 256
 # gloo's thread has one socket for each peer in such a set, which is read at every sample.
 FEW_EPOLLED = 16
-_READS = {"read", "readv", "pread64", "recvfrom", "recvmsg", "splice"}
-_WRITES = {"write", "writev", "pwrite64", "sendto", "sendmsg", "sendfile"}
 _BLOCKING_LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
 _FUTEX_WAIT, _FUTEX_PRIVATE, _FUTEX_REALTIME = 0, 128, 256
 _MUTEX_CONTENDED = 2
@@ -29,6 +29,12 @@ _WAIT_CHANNELS: dict[str, Call] = {
     "pipe_write": "write", "poll": "poll", "select": "poll", "lock_inode_wait": "flock",
     "accept": "accept", "pause": "pause", "sigsuspend": "pause", "request_wait_answer": "file",
 }  # fmt: skip
+
+
+@functools.cache
+def shows_calls() -> bool:
+    """Whether this kernel's /proc has the system call that a thread sleeps in. gVisor's has not."""
+    return os.path.exists("/proc/self/syscall")
 
 
 def _signed(argument: int) -> int:
@@ -96,13 +102,27 @@ class _Decoder:
         unit = 1e-6 if name == "select" else 1e-9
         return self.timed(self.polling(reads, writes), self.arguments[4], unit)
 
+    def likely_epolled(self) -> list[tuple[int, int]]:
+        """gVisor does not list an epoll set. What goes into one is made non-blocking first."""
+        found = []
+        for fd, target in procfs.descriptors(self.pid).items():
+            if fd > 2 and target.startswith(("pipe:", "socket:", "anon_inode:[eventfd]")):
+                flags = procfs.number(
+                    procfs.read(f"/proc/{self.pid}/fdinfo/{fd}"), b"flags", base=8
+                )
+                is_output = flags & os.O_ACCMODE == os.O_WRONLY
+                if flags & os.O_NONBLOCK:
+                    found.append((fd, select.EPOLLOUT if is_output else select.EPOLLIN))
+        return found
+
     def epoll(self, name: str) -> Blocked:
         info = procfs.read(f"/proc/{self.pid}/fdinfo/{self.arguments[0]}", 1 << 15)
         rows = [line.split() for line in info.splitlines() if line.startswith(b"tfd:")]
-        entries = [(int(row[1]), int(row[3], 16)) for row in rows[: self.epolled] if len(row) > 4]
+        known = [(int(row[1]), int(row[3], 16)) for row in rows if len(row) > 4]
+        entries = (known := known if shows_calls() else self.likely_epolled())[: self.epolled]
         reads = [fd for fd, events in entries if events & select.EPOLLIN]
         writes = [fd for fd, events in entries if events & select.EPOLLOUT]
-        is_cut = len(rows) > self.epolled
+        is_cut = len(known) > self.epolled
         if name == "epoll_pwait2":
             return self.timed(self.polling(reads, writes, is_cut=is_cut), self.arguments[3])
         return self.polling(reads, writes, _signed(self.arguments[3]), is_cut=is_cut)
@@ -149,9 +169,9 @@ class _Decoder:
                 return Blocked(call="pause")
             case "rt_sigtimedwait":
                 return self.timed(Blocked(call="pause"), third)
-            case _ if name in _READS:
+            case _ if name in READS:
                 return Blocked(call="read", reads=self.targets([first]))
-            case _ if name in _WRITES:
+            case _ if name in WRITES:
                 return Blocked(call="write", writes=self.targets([first]))
         return Blocked(call="other", timeout_known=False)
 
@@ -159,7 +179,8 @@ class _Decoder:
 def _from_wait_channel(task: str) -> Blocked:
     channel = procfs.decode(procfs.read(f"{task}/wchan"))
     call: Call = next((call for part, call in _WAIT_CHANNELS.items() if part in channel), "other")
-    return Blocked(call=call, timeout_known=False, is_partial=call in ("read", "write", "poll"))
+    is_partial = call in ("read", "write", "poll")
+    return Blocked(call=call, timeout_known=False, is_partial=is_partial, is_fragile=True)
 
 
 def _resumed_call(task: str, arguments: Sequence[int]) -> str:
@@ -180,21 +201,26 @@ def _may_be_on_fuse(blocked: Blocked) -> bool:
     return is_on_a_path or blocked.call in ("open", "other")
 
 
+def decoded(pid: int, call: SystemCall, memory: Memory, epolled: int = MAX_POLLED) -> Blocked:
+    """At most `epolled` descriptors of an epoll set are read."""
+    blocked = _Decoder(pid, memory, call.arguments, epolled).decode(call.name)
+    return blocked if is_resumed(pid, call) else msgspec.structs.replace(blocked, is_fragile=True)
+
+
 def read_blocked(pid: int, tid: int, memory: Memory, epolled: int = MAX_POLLED) -> Blocked | None:
-    """None if the thread is running. At most `epolled` descriptors of an epoll set are read."""
+    """None if the thread is running."""
     task = f"/proc/{pid}/task/{tid}"
-    words = procfs.read(f"{task}/syscall").split()
-    if not words:
+    try:
+        sleep = read_sleep(task)
+    except LookupError:
         return _from_wait_channel(task)
-    if words[0] == b"running":
+    if sleep is None:
         return None
-    if len(words) < 7:
+    if (call := sleep.call) is None:
         return Blocked(call="other", timeout_known=False)
-    arguments = [int(word, 16) for word in words[1:7]]
-    name = SYSCALL_NAMES.get(int(words[0]), "")
-    if name == "restart_syscall":
-        name = _resumed_call(task, arguments)
-    blocked = _Decoder(pid, memory, arguments, epolled).decode(name)
+    if call.name == "restart_syscall":
+        call = call._replace(name=_resumed_call(task, call.arguments))
+    blocked = decoded(pid, call, memory, epolled)
     if _may_be_on_fuse(blocked) and _from_wait_channel(task).call == "file":
         return Blocked(call="file", path=blocked.target)
     return blocked

@@ -17,8 +17,6 @@ from typing import IO, NamedTuple
 from hangwatch.linux.reserve import reserve
 
 MAX_OUTPUT_BYTES = 32 << 20
-_COREUTILS_TIMEOUT = "/usr/bin/timeout"
-_GUARD_FAILED = 125
 
 
 class ToolResult(NamedTuple):
@@ -93,16 +91,11 @@ def _scratch_file() -> IO[bytes]:
         return tempfile.TemporaryFile()
 
 
-def run_tool(command: Sequence[str], deadline: float, *, pauses: bool) -> ToolResult:
+def run_tool(command: Sequence[str], deadline: float) -> ToolResult:
     """OSError if it cannot start, even with the places that were reserved for it."""
-    if is_guarded := pauses and os.access(_COREUTILS_TIMEOUT, os.X_OK):
-        # If we are killed meanwhile, something must still end the tool and so free its target.
-        command = [_COREUTILS_TIMEOUT, "-s", "KILL", f"{deadline + 1:.1f}", *command]
     try:
         if not reserve.is_lent:
-            result = _run(command, deadline)
-            if not (is_guarded and result.code == _GUARD_FAILED):
-                return result
+            return _run(command, deadline)
     except OSError as error:
         if error.errno != errno.EAGAIN:
             raise

@@ -1,32 +1,29 @@
-"""A program that traces one thread's system calls for a moment: `tracer TID SECONDS`.
+"""Traces one thread's system calls for a moment: `tracer SECONDS TID MANNER`.
 
-A polled path or port is in no open descriptor, so nothing else shows it. This runs as a process
-of its own because the kernel frees the thread at once however that process ends. It prints one
-line of JSON for each fact: its kind, what it was aimed at and its result.
+A polled path or port is in no open descriptor, so nothing else shows it. It writes one line of
+JSON for each fact: its kind, what it was aimed at and its result.
 """
 
 import ctypes
 import json
 import os
-import signal
 import socket
-import struct
 import sys
 import time
 import zlib
+from collections.abc import Iterator, Sequence
 
 from hangwatch.linux import procfs, ptrace
 from hangwatch.linux.file_calls import CHANGES, CREATIONS, PATH_POSITION, named_path
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.syscall_numbers import SYSCALL_NAMES
+from hangwatch.linux.registers import SystemCall, system_call
 from hangwatch.sameness import without_numbers, without_times
 
 MAX_CALLS = 400
 MAX_SLEEPS = 4
 # How long it goes on once it has seen a turn, or the last path that it had not seen before.
 LINGER_SECONDS = 0.6
-_TRACESYSGOOD = 1
-_ENTRY, _EXIT = 1, 2
+_RETRY_SECONDS = 0.002
 _MAX_BYTES = 4096
 _MAX_LINES_MOVED = 64
 _MAX_LINES = 4
@@ -55,7 +52,7 @@ def _digest(data: bytes) -> str:
     return str(zlib.crc32(data))
 
 
-def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+def _path_facts(tid: int, memory: Memory, name: str, arguments: Sequence[int]) -> list[Fact]:
     if not (path := named_path(tid, memory, name, arguments)):
         return []
     changed = ("changed", _digest(path.encode()))
@@ -65,7 +62,7 @@ def _path_facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> li
     return [changed] if name in CHANGES else [("path", path)]
 
 
-def _data(memory: Memory, name: str, arguments: list[int], size: int) -> bytes:
+def _data(memory: Memory, name: str, arguments: Sequence[int], size: int) -> bytes:
     """The start of what a call has moved."""
     address = arguments[1]
     if name.endswith("msg"):
@@ -101,7 +98,7 @@ def _tells_the_time(answer: bytes) -> bool:
 
 
 def _transfer_facts(
-    tid: int, memory: Memory, name: str, arguments: list[int], size: int
+    tid: int, memory: Memory, name: str, arguments: Sequence[int], size: int
 ) -> list[Fact]:
     target = procfs.link(f"/proc/{tid}/fd/{arguments[0]}") or ""
     data = _data(memory, name, arguments, size) if size > 0 else b""
@@ -121,7 +118,9 @@ def _transfer_facts(
     return [("woke", target)]
 
 
-def _results(tid: int, memory: Memory, name: str, arguments: list[int], result: int) -> list[Fact]:
+def _results(
+    tid: int, memory: Memory, name: str, arguments: Sequence[int], result: int
+) -> list[Fact]:
     """What shows only once the call has returned."""
     if name in _READS or name in _WRITES:
         return _transfer_facts(tid, memory, name, arguments, result)
@@ -132,7 +131,7 @@ def _results(tid: int, memory: Memory, name: str, arguments: list[int], result: 
     return []
 
 
-def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fact]:
+def _facts(tid: int, memory: Memory, name: str, arguments: Sequence[int]) -> list[Fact]:
     if name in PATH_POSITION:
         return _path_facts(tid, memory, name, arguments)
     if name == "flock" or (name == "fcntl" and arguments[1] in _POLLED_LOCK_COMMANDS):
@@ -145,68 +144,71 @@ def _facts(tid: int, memory: Memory, name: str, arguments: list[int]) -> list[Fa
     return [("changed", _digest(os.urandom(4)))] if name == "msync" else []
 
 
-def _ends_a_turn(name: str, arguments: list[int], has_seen_one: bool) -> bool:
+def _ends_a_turn(name: str, arguments: Sequence[int], has_seen_one: bool) -> bool:
     """An event loop also asks between any two callbacks, and its timers tick between requests."""
     if name == "epoll_wait":
         return has_seen_one and arguments[3] & 0xFFFFFFFF != 0
     return name in _SLEEPS
 
 
-def _linger(deadline: float) -> None:
-    signal.setitimer(
-        signal.ITIMER_REAL, max(min(deadline - time.monotonic(), LINGER_SECONDS), 1e-3)
-    )
+def _linger(tracee: ptrace.Tracee, deadline: float) -> None:
+    tracee.deadline = min(deadline, time.monotonic() + LINGER_SECONDS)
 
 
-def _trace(tid: int, memory: Memory, deadline: float) -> None:
-    info = ctypes.create_string_buffer(88)
+def _calls(tracee: ptrace.Tracee) -> Iterator[tuple[SystemCall, bool]]:
+    """Each call as it begins, and again as it ends, with True. The thread waits meanwhile."""
+    while not tracee.may_be_stopped():
+        if time.monotonic() > tracee.deadline:
+            return
+        time.sleep(_RETRY_SECONDS)
+    status, begun = tracee.stop(), None
+    try:
+        while status is not None and not ptrace.is_suspension(status):
+            if status == ptrace.AT_A_CALL:
+                if (values := tracee.registers()) is None or time.monotonic() > tracee.deadline:
+                    return
+                call = system_call(values) or SystemCall("", (0,) * 6)
+                # On arm64 the result has replaced the first argument.
+                yield (begun._replace(result=call.result), True) if begun else (call, False)
+                begun = None if begun else call
+            status = tracee.run_to_next_call(status)
+    finally:
+        if status is not None:
+            tracee.release(status)
+
+
+def _trace(tracee: ptrace.Tracee, memory: Memory, write: ptrace.Write) -> None:
+    tid, deadline = tracee.tid, tracee.deadline
     facts: list[Fact] = []
     paths: set[str | None] = set()
     calls = sleeps = 0
-    name, arguments, has_seen_a_turn = "", [0] * 6, False
-    while calls < MAX_CALLS and sleeps < MAX_SLEEPS:
-        if (status := ptrace.next_stop(tid)) is None:
+    has_seen_a_turn = False
+    for (name, arguments, result), has_ended in _calls(tracee):
+        if has_ended:
+            # What an event has woken it for is still to come.
+            sleeps -= result > 0 and _ends_a_turn(name, arguments, has_seen_a_turn)
+            for kind, target in facts + _results(tid, memory, name, arguments, result):
+                write(json.dumps([kind, target, result]).encode() + b"\n")
+                # A shell's turn comes only after the wait for its `sleep`.
+                if not has_seen_a_turn and kind != "child":
+                    has_seen_a_turn = True
+                    _linger(tracee, deadline)
+            continue
+        facts = _facts(tid, memory, name, arguments)
+        calls, sleeps = calls + 1, sleeps + _ends_a_turn(name, arguments, has_seen_a_turn)
+        # A loop that sleeps after each of its files needs more turns to come round.
+        if new := {target for kind, target in facts if kind == "path"} - paths:
+            paths, sleeps = paths | new, 0
+            _linger(tracee, deadline)
+        if calls >= MAX_CALLS or sleeps >= MAX_SLEEPS:
             return
-        stop, is_event, forwarded = status & 0xFF, status >> 8, 0
-        if stop == signal.SIGTRAP | 0x80:
-            if ptrace.request(ptrace.GET_SYSCALL_INFO, tid, len(info), info) <= 0:
-                return
-            if info.raw[0] == _ENTRY:
-                number, *arguments = struct.unpack_from("7Q", info.raw, 24)
-                name = SYSCALL_NAMES.get(number, "")
-                facts = _facts(tid, memory, name, arguments)
-                calls, sleeps = calls + 1, sleeps + _ends_a_turn(name, arguments, has_seen_a_turn)
-                # A loop that sleeps after each of its files needs more turns to come round.
-                if new := {target for kind, target in facts if kind == "path"} - paths:
-                    paths, sleeps = paths | new, 0
-                    _linger(deadline)
-            elif info.raw[0] == _EXIT:
-                result = struct.unpack_from("q", info.raw, 24)[0]
-                # What an event has woken it for is still to come.
-                sleeps -= result > 0 and _ends_a_turn(name, arguments, has_seen_a_turn)
-                for kind, target in facts + _results(tid, memory, name, arguments, result):
-                    print(json.dumps([kind, target, result]), flush=True)
-                    # A shell's turn comes only after the wait for its `sleep`.
-                    if not has_seen_a_turn and kind != "child":
-                        has_seen_a_turn = True
-                        _linger(deadline)
-        elif not is_event:
-            forwarded = stop
-        elif stop != signal.SIGTRAP:
-            return  # Somebody stopped the job. Leaving keeps it stopped.
-        ptrace.request(ptrace.SYSCALL, tid, None, forwarded)
 
 
-def main() -> int:
-    tid, seconds = int(sys.argv[1]), float(sys.argv[2])
-    if ptrace.request(ptrace.SEIZE, tid, None, _TRACESYSGOOD) != 0:
-        return 1
-    ptrace.exit_after(seconds)
-    ptrace.request(ptrace.INTERRUPT, tid, None, None)
+def trace(arguments: Sequence[str], deadline: float, write: ptrace.Write) -> None:
+    tid, manner = int(arguments[0]), arguments[1]
     with Memory(tid) as memory:
-        _trace(tid, memory, time.monotonic() + seconds)
-    return 0
+        _trace(ptrace.Tracee(tid, manner, deadline), memory, write)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def main() -> None:
+    ptrace.run_as_a_process(trace)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hangwatch.linux import procfs, symbols
 from hangwatch.linux.memory import WORD, Memory
-from hangwatch.linux.sampler import PRESERVED, PROGRAM_COUNTER, STACK_POINTER
+from hangwatch.linux.registers import PRESERVED, PROGRAM_COUNTER, STACK_POINTER
 
 MAX_FRAMES = 128
 _CODE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ \S+ \d+ +(/.*|\[vdso\])$", re.MULTILINE)
@@ -23,7 +23,16 @@ _LOAD, _GNU_EH_FRAME, _MAX_SEGMENTS = 1, 0x6474E550, 64
 _INDEX_HEADER = b"\x01\x1b\x03\x3b"
 # The parser copies every register's rule into every row, so both are bounded.
 _MAX_COMMON_BYTES, _MAX_OWN_BYTES, _MAX_REGISTERS = 64, 4096, 48
-_FRAME_POINTER, _CALL = 6, 0xE8
+_FRAME_POINTER = 6
+# x86-64's calls: of an address, and through a register or memory.
+_ENDS_IN_A_CALL = re.compile(
+    rb"(?:\xe8.{4}|\xff(?:[\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x57].|\x54..|[\x15\x90-\x97].{4}"
+    rb"|\x94.{5}))\Z",
+    re.DOTALL,
+)
+# `sub $N, %rsp`, with one byte or four.
+_MAKES_ROOM = re.compile(rb"\x48\x83\xec([\0-\x7f])|\x48\x81\xec(..\0\0)", re.DOTALL)
+_PROLOGUE_BYTES = 64
 # The DW_CFA_* instructions that say where a register is.
 _SETS_A_RULE = frozenset((0x05, 0x07, 0x08, 0x09, 0x10, 0x11, 0x14, 0x15, 0x16, *range(0x80, 0xC0)))
 # How x86-64's linkers describe their 16-byte stubs, which push one word after the 11th byte.
@@ -37,6 +46,7 @@ class Call(NamedTuple):
 
     One that `is_outermost` has no caller. `state` is its part of the stack and the registers that
     it keeps, which stay the same while it waits for a call. It is empty unless all are known.
+    `return_slot` is where its return address lies on the stack.
     """
 
     address: int
@@ -44,6 +54,7 @@ class Call(NamedTuple):
     function: int | None = None
     is_outermost: bool = False
     state: bytes = b""
+    return_slot: int | None = None
 
 
 class _Rules(NamedTuple):
@@ -117,22 +128,35 @@ class Unwinder:
         common = self._entry(common_at, _MAX_COMMON_BYTES) if own else b""
         return start, _decoded(common, own[8:], address - start) if common else None
 
-    def _locate(self, address: int) -> tuple[Call, _Rules | None]:
+    def _span(self, address: int) -> tuple[int, int, str] | None:
         at = bisect.bisect_right(self._code, address, key=lambda span: span[0]) - 1
-        if at < 0 or address >= self._code[at][1]:
+        return self._code[at] if at >= 0 and address < self._code[at][1] else None
+
+    def _locate(self, address: int) -> tuple[Call, _Rules | None]:
+        if (span := self._span(address)) is None:
             return Call(address, ""), None
-        base, _, file = self._code[at]
+        base, _, file = span
         base = self._bases.get(file, base)
         start, rules = self._function(base, address)
         return Call(address, file, start - base if rules else None), rules
 
+    def _is_return_address(self, address: int) -> bool:
+        is_code = self._span(address) is not None
+        return is_code and bool(_ENDS_IN_A_CALL.search(self._memory.read(address - 7, 7)))
+
     def _frame_pointer(self, call: Call, top: int, stack: bytes, bottom: int) -> int | None:
-        """On x86-64 it lies just below the return address, which follows a call of the function."""
+        """On x86-64 it lies just below the return address.
+
+        Old return addresses are left among the variables, so the search begins past the room that
+        the function made for those.
+        """
         start = self._bases.get(call.file, 0) + (call.function or 0)
-        for at in range(max(top - bottom, 0) + WORD, len(stack) - WORD, WORD):
-            returns = int.from_bytes(stack[at : at + WORD], "little")
-            is_near = abs(returns - start) < 1 << 31
-            if is_near and self._memory.unpack("<Bi", returns - 5) == (_CALL, start - returns):
+        prologue = self._memory.read(start, min(_PROLOGUE_BYTES, call.address - start))
+        room = _MAKES_ROOM.search(prologue)
+        skipped = int.from_bytes(room[1] or room[2], "little") if room else 0
+        for at in range(max(top - bottom, 0) + skipped + WORD, len(stack) - WORD, WORD):
+            is_aligned = (bottom + at - WORD) % 16 == 0
+            if is_aligned and self._is_return_address(struct.unpack_from("<Q", stack, at)[0]):
                 return bottom + at - WORD
         return None
 
@@ -154,7 +178,9 @@ class Unwinder:
                 registers = registers | {needed: found} if found else registers
             own, registers = registers, _of_caller(rules.row, registers, stack, bottom)
             state = _state(own, registers.get(STACK_POINTER, 0), stack, bottom)
-            yield call._replace(is_outermost=is_outermost, state=state)
+            is_saved = returns is not None and returns.type == "OFFSET" and bool(registers)
+            slot = registers[STACK_POINTER] + returns.arg if is_saved and returns else None
+            yield call._replace(is_outermost=is_outermost, state=state, return_slot=slot)
             if is_outermost or rules.return_register not in registers:
                 return
             # A call may be its function's last instruction.

@@ -1,4 +1,4 @@
-"""Stacks from py-spy: native ones, and those of interpreters that our own reader does not know."""
+"""Stacks from py-spy, for interpreters that our own reader does not know."""
 
 import re
 from collections.abc import Sequence
@@ -47,9 +47,6 @@ class _Reader:
         self.tids = {t.thread_id: ids.find(t.thread_id, t.os_thread_id) for t in raw}
 
     def frame(self, raw: DumpedFrame) -> StackFrame:
-        if raw.module is not None:
-            function, file = shorten(raw.name, MAX_NAME), shorten(raw.filename, MAX_NAME)
-            return StackFrame(function=function, file=file, line=raw.line or None, native=True)
         values = "".join(local.repr or "" for local in raw.locals or ())
         return replace(
             self.sources.frame(raw.name, raw.filename, raw.line),
@@ -94,30 +91,22 @@ class _Reader:
         )
 
 
-def parse_dump(process: ProcessSample, output: bytes, native: bool) -> Stack:
+def parse_dump(process: ProcessSample, output: bytes) -> Stack:
     try:
         raw = py_spy.parse_threads(output)
     except DumpError as error:
-        return Stack(pid=process.pid, native=native, error=str(error))
+        return Stack(pid=process.pid, error=str(error))
     kept = rarest([tuple((f.filename, f.line) for f in thread.frames) for thread in raw])
     with Memory(process.pid) as memory:
         reader = _Reader(process, memory, raw)
         threads = (reader.thread(raw[at]) for at in kept)
         ordered = sorted(threads, key=lambda thread: thread.tid != process.pid)
     cut = {*reader.tids.values()} - {thread.tid for thread in ordered}
-    return Stack(
-        pid=process.pid, native=native, threads=tuple(ordered), cut=tuple(sorted(filter(None, cut)))
-    )
+    return Stack(pid=process.pid, threads=tuple(ordered), cut=tuple(sorted(filter(None, cut))))
 
 
-def _require_dumpable(process: ProcessSample, native: bool) -> None:
+def dump_stack(process: ProcessSample, *, deadline: float) -> Stack:
+    """Raises `DumpError`."""
     if (count := len(process.threads)) > py_spy.MAX_THREADS:
         raise DumpError(f"it has {count} threads, and py-spy reads at most {py_spy.MAX_THREADS}")
-    if native and (process.traced or any(t.state in "TtD" for t in process.threads)):
-        raise DumpError("it cannot be paused in its present state")
-
-
-def dump_stack(process: ProcessSample, *, native: bool, deadline: float) -> Stack:
-    """Raises `DumpError`."""
-    _require_dumpable(process, native)
-    return parse_dump(process, py_spy.dump(process.pid, native=native, deadline=deadline), native)
+    return parse_dump(process, py_spy.dump(process.pid, deadline=deadline))

@@ -6,7 +6,7 @@ import msgspec
 
 from hangwatch.cpython.model import FrameState
 from hangwatch.incident.model import Gpu
-from hangwatch.linux.model import Blocked, DriverFault, Observation
+from hangwatch.linux.model import Blocked, DriverFault, Manner, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
 
 ProbeKind = Literal["path", "lock", "address", "child"]
@@ -20,7 +20,8 @@ TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
 class ThreadSample(Observation, frozen=True, kw_only=True):
     """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches.
 
-    `storage_bytes` went to or from a disk, by whatever means.
+    `storage_bytes` went to or from a disk, by whatever means. It `is_coarse` if its CPU time comes
+    in whole ticks of a clock, as under gVisor, where `sleeps` may also be an estimate.
     """
 
     tid: int
@@ -36,6 +37,7 @@ class ThreadSample(Observation, frozen=True, kw_only=True):
     write_calls: int = 0
     storage_bytes: int = 0
     blocked: Blocked | None = None
+    is_coarse: bool = False
 
 
 class ProcessSample(Observation, frozen=True, kw_only=True):
@@ -133,8 +135,9 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     this one is joining. It `has_state` if its loops were read. It `is_moving` if it went from one
     instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
     native code of which nothing is known. `calls` are the known native functions that it may be in,
-    and `callee` is the one that it is in, if that is a known wait. `tasks` are some of the
-    `task_count` in its event loop's process.
+    and `callee` is the one that it is in, if that is a known wait. It `resumes` if it is in one of
+    CPython's own calls that go on after a stop. `tasks` are some of the `task_count` in its event
+    loop's process.
     """
 
     tid: int | None
@@ -149,6 +152,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     in_unknown_code: bool = False
     calls: tuple[str, ...] = ()
     callee: str | None = None
+    resumes: bool = False
     tasks: tuple[Task, ...] = ()
     task_count: int = 0
 
@@ -186,6 +190,15 @@ class Samples(Observation, frozen=True, kw_only=True):
     pid: int
     tid: int
     stacks: tuple[NativeStack, ...] = ()
+
+
+class FoundCall(Observation, frozen=True, kw_only=True):
+    """What a stop found a thread asleep in. A write `has_moved` data since the last stop."""
+
+    pid: int
+    tid: int
+    blocked: Blocked
+    has_moved: bool = False
 
 
 class Probe(Observation, frozen=True, kw_only=True):
@@ -269,21 +282,24 @@ class Recorder(Observation, frozen=True, kw_only=True):
 
 
 class Request(Observation, frozen=True, kw_only=True):
-    """What the judge wants looked at. Only `native`, `samples` and `traces` pause their targets.
+    """What the judge wants looked at. `native`, `calls`, `samples` and `traces` may stop a thread.
 
-    `survey` asks who holds what these processes wait on, and `absent_peers` for ranks on this
-    machine, outside the job, that share these ranks' rendezvous.
+    `calls` are sleepers whose system call only a stop shows. `manners` has, by tid, the threads
+    that may be stopped other than carefully. `survey` asks who holds what these processes wait on,
+    and `absent_peers` for ranks on this machine, outside the job, that share their rendezvous.
     """
 
     stacks: tuple[int, ...] = ()
     native: tuple[int, ...] = ()
     samples: tuple[tuple[int, int], ...] = ()
     traces: tuple[tuple[int, int], ...] = ()
+    calls: tuple[tuple[int, int], ...] = ()
+    manners: tuple[tuple[int, Manner], ...] = ()
     survey: tuple[int, ...] = ()
     absent_peers: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.stacks or self.native or self.samples or self.traces or self.survey)
+        return any((self.stacks, self.native, self.samples, self.traces, self.calls, self.survey))
 
 
 class Look(Observation, frozen=True, kw_only=True, tag=True):
@@ -293,6 +309,7 @@ class Look(Observation, frozen=True, kw_only=True, tag=True):
     stacks: tuple[Stack, ...] = ()
     samples: tuple[Samples, ...] = ()
     traces: tuple[Trace, ...] = ()
+    calls: tuple[FoundCall, ...] = ()
     resources: tuple[Resource, ...] = ()
     recorders: tuple[Recorder, ...] = ()
     outside_ranks: tuple[int, ...] = ()

@@ -16,11 +16,13 @@ from hangwatch.observe.driver import driver
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import (
     Exit,
+    FoundCall,
     Look,
     ProcessSample,
     Request,
     Resource,
     Snapshot,
+    Stack,
     Trace,
 )
 from hangwatch.observe.origin import Origin
@@ -28,8 +30,8 @@ from hangwatch.observe.polling import STREAMS, trace_thread
 from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.recorder.reading import read_recorder
-from hangwatch.observe.samples import sample_threads
-from hangwatch.observe.stacks import read_dump
+from hangwatch.observe.samples import copy_threads, sample_threads
+from hangwatch.observe.stacks import read_dump, read_stack
 from hangwatch.observe.strays import find_strays
 from hangwatch.observe.survey import Survey
 from hangwatch.observe.variables import current_variables
@@ -140,30 +142,44 @@ class Observer:
             if target in logs or (is_in_a_test and target.endswith(" (deleted)"))
         ]
 
+    def _find_calls(self, request: Request, seconds: float) -> tuple[FoundCall, ...]:
+        pids = [sample.pid for sample in self._samples({pid for pid, _ in request.calls})]
+        threads = [each for each in request.calls if each[0] in pids and self.may_describe(each[0])]
+        copies = copy_threads(threads, 1, time.monotonic() + seconds, dict(request.manners))
+        own = {pid: [c for p, tid in threads if p == pid for c in copies[tid]] for pid in pids}
+        return tuple(call for pid in pids for call in self.readers[pid].learn_calls(own[pid]))
+
+    def _native_stack(self, sample: ProcessSample, seconds: float) -> Stack:
+        reader = self.readers[sample.pid]
+        return read_stack(
+            sample, native=True, deadline=seconds, reader=reader.stacks, sleepers=reader.sleepers
+        )
+
     def look(self, request: Request, deadline: float | None = None) -> Look:
         """`deadline` shortens the time allowed for each stack."""
-        surveyed = self._samples(request.survey)
+        python_seconds, native_seconds = (
+            min(limit, deadline or limit) for limit in (STACK_DEADLINE, NATIVE_DEADLINE)
+        )
         # One at a time: a thread that shares the GIL with others reads slowly, and so more is torn.
         read = {
             sample.pid: self.readers[sample.pid].stacks.read_states(sample)
             for sample in self._samples(request.stacks)
         }
-        # Before py-spy and the tracer, since a thread can have only one tracer.
+        # Before the tracer, since a thread can have only one.
+        calls = self._find_calls(request, native_seconds)
         threads = [each for each in request.samples if self.may_describe(each[0])]
-        sampled = tuple(sample_threads(threads, min(NATIVE_DEADLINE, deadline or NATIVE_DEADLINE)))
+        sampled = tuple(sample_threads(threads, native_seconds))
+        natives = [self._native_stack(s, native_seconds) for s in self._samples(request.native)]
+        surveyed, manners = self._samples(request.survey), dict(request.manners)
         with Pool(_PARALLEL_LOOKS) as pool:
             dumps = [
-                pool.submit(
-                    read_dump, sample, native=native, deadline=min(limit, deadline or limit)
-                )
-                for pids, native, limit in (
-                    (request.native, True, NATIVE_DEADLINE),
-                    ([pid for pid, stack in read.items() if not stack], False, STACK_DEADLINE),
-                )
-                for sample in self._samples(pids)
+                pool.submit(read_dump, sample, deadline=python_seconds)
+                for sample in self._samples([pid for pid, stack in read.items() if not stack])
             ]
             traces = [
-                pool.submit(trace_thread, pid, tid, self._shown_streams(pid))
+                pool.submit(
+                    trace_thread, pid, tid, self._shown_streams(pid), manners.get(tid, "carefully")
+                )
                 for pid, tid in request.traces
                 if self.may_describe(pid)
             ]
@@ -178,11 +194,12 @@ class Observer:
             request=request,
             stacks=tuple(
                 stack
-                for stack in (*filter(None, read.values()), *(f.result() for f in dumps))
+                for stack in (*filter(None, read.values()), *natives, *(f.result() for f in dumps))
                 if stack.error or self.may_describe(stack.pid)
             ),
             samples=tuple(each for each in sampled if self.may_describe(each.pid)),
             traces=tuple(future.result() for future in traces),
+            calls=calls,
             resources=tuple(resources),
             recorders=tuple(filter(None, (future.result() for future in recorders))),
             outside_ranks=self._find_outside_ranks(request.absent_peers),

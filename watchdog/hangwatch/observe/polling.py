@@ -10,7 +10,9 @@ import msgspec
 
 from hangwatch.cpython.digests import keyed
 from hangwatch.libraries.watchers import TRACER
-from hangwatch.linux.tools import own_tool, run_tool
+from hangwatch.linux import tracer
+from hangwatch.linux.model import Manner
+from hangwatch.linux.tracing import run_tracing
 from hangwatch.observe.model import Line, Probe, ProbeKind, Trace
 from hangwatch.sameness import without_numbers, without_times
 from hangwatch.text import shorten
@@ -102,12 +104,9 @@ def parse_trace(pid: int, tid: int, output: bytes, shown: Collection[str] = ()) 
     )
 
 
-def trace_thread(pid: int, tid: int, shown: Collection[str] = ()) -> Trace:
+def trace_thread(
+    pid: int, tid: int, shown: Collection[str] = (), manner: Manner = "carefully"
+) -> Trace:
     """Text is kept only of the `shown` streams. The trace is empty if tracing is not allowed."""
-    try:
-        # The tracer ends itself by an alarm, so it needs no guard of ours.
-        command = own_tool(TRACER, tid, TRACE_SECONDS)
-        output = run_tool(command, TRACE_SECONDS + 5, pauses=False).output
-        return parse_trace(pid, tid, output, shown)
-    except OSError:
-        return Trace(pid=pid, tid=tid)
+    output = run_tracing(tracer.trace, TRACER, pid, [tid, manner], TRACE_SECONDS)
+    return parse_trace(pid, tid, output, shown)

@@ -1,12 +1,13 @@
 """Samples one process over its life, reading again only what can have changed."""
 
 import fcntl
+import functools
 import os
 import resource
 import signal
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -16,13 +17,16 @@ from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
 from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
-from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
+from hangwatch.linux.sampler import Copy
+from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked, shows_calls
+from hangwatch.linux.unwind import Unwinder
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
-from hangwatch.observe.model import Exit, ProcessSample, ThreadSample, Unseen
+from hangwatch.observe.model import Exit, FoundCall, ProcessSample, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
+from hangwatch.observe.sleepers import Sleepers
 from hangwatch.observe.stacks import StackReader
 from hangwatch.observe.variables import (
     LiveVariables,
@@ -87,7 +91,7 @@ class ProcessReader:
         self.is_private = is_private(self.pid, user)
         self.last: ProcessSample | None = None
         self.channel: Channel | None = None
-        self.stacks = StackReader()
+        self._begin_program()
         self._sampled_at = self._listed_at = 0.0
         self._descriptors: dict[int, str] = {}
         self._is_behind = self._has_rested = False
@@ -104,13 +108,20 @@ class ProcessReader:
         self._stderr_identity: str | None = None
         self._stderr_start = 0
 
+    def _begin_program(self) -> None:
+        self.stacks = StackReader()
+        self.sleepers = None if shows_calls() else Sleepers(self.pid)
+
     def sample(
         self, stat: Stat, parent: int, tcp: TcpCounters, *, lightly: bool = False
     ) -> ProcessSample:
         """`lightly` spares the descriptors and their traffic, which cost most."""
         now, cpu_ns, last = time.monotonic(), procfs.cpu_ns(self.pid), self.last
         elapsed, self._sampled_at = now - self._sampled_at, now
-        is_asleep = last is not None and all(thread.state == "S" for thread in last.threads)
+        # A coarse clock misses most wakes.
+        is_asleep = last is not None and all(
+            t.state == "S" and not t.is_coarse for t in last.threads
+        )
         is_resting, is_current = cpu_ns == self._cpu_ns, lightly or not self._is_behind
         if last and is_asleep and is_resting and is_current and stat.state == "S":
             threads = tuple(_aged(thread, elapsed) for thread in last.threads)
@@ -146,7 +157,7 @@ class ProcessReader:
         if image != self._image and image[1] and not self.is_private:
             if self._image is None or self._image[0] != stat.layout:
                 learn_secrets_at_exec(self.pid, self._secrets)
-                self.stacks = StackReader()
+                self._begin_program()
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:
             variables = {} if self.is_private else self._read_variables(memory)
@@ -228,12 +239,30 @@ class ProcessReader:
                 blocked = self._read_blocked(thread, old, memory)
                 threads.append(msgspec.structs.replace(thread, blocked=blocked))
         self._schedules = schedules
-        return tuple(threads)
+        if self.sleepers is None:
+            return tuple(threads)
+        counts_wakes = bool(procfs.field(status, b"voluntary_ctxt_switches"))
+        return self.sleepers.complete(threads, memory, elapsed, counts_wakes=counts_wakes)
+
+    def learn_calls(self, copies: Iterable[Copy]) -> list[FoundCall]:
+        """From stops of its sleepers. `last` gets them too, for the rest of the look."""
+        if self.sleepers is None or self.last is None:
+            return []
+        with Memory(self.pid) as memory:
+            unwinder = Unwinder(self.pid, memory)
+            found = list(filter(None, (self.sleepers.learn(c, unwinder, memory) for c in copies)))
+        calls = {call.tid: call.blocked for call in found}
+        threads = tuple(
+            msgspec.structs.replace(t, blocked=calls.get(t.tid, t.blocked))
+            for t in self.last.threads
+        )
+        self.last = msgspec.structs.replace(self.last, threads=threads)
+        return found
 
     def _read_blocked(
         self, thread: ThreadSample, old: ThreadSample | None, memory: Memory
     ) -> Blocked | None:
-        if thread.state not in "SDT":
+        if thread.state not in "SDT" or self.sleepers:
             return None
         # A helper that polls every peer, as gloo's does, goes on doing so and is dear to decode.
         known = old.blocked if old and self._is_behind and thread.tid != self.pid else None
@@ -256,8 +285,10 @@ class ProcessReader:
             inner_tid=procfs.number(status, b"NSpid", -1) or tid,
             run_ns=run_ns or _coarse_cpu_ns(task),
             queued_ns=queued_ns,
+            is_coarse=not _has_exact_clock(),
             sleeps=procfs.number(status, b"voluntary_ctxt_switches"),
-            read_bytes=procfs.number(io, b"rchar"),
+            # Older gVisors misspell it.
+            read_bytes=procfs.number(io, b"rchar") or procfs.number(io, b"char"),
             read_calls=procfs.number(io, b"syscr"),
             written_bytes=procfs.number(io, b"wchar"),
             write_calls=procfs.number(io, b"syscw"),
@@ -344,6 +375,11 @@ class ProcessReader:
         if self.channel:
             self.channel.close()
         self._pidfd = self._stderr = self.channel = None
+
+
+@functools.cache
+def _has_exact_clock() -> bool:
+    return bool(procfs.read("/proc/self/schedstat").strip(b"0 \n"))
 
 
 def _coarse_cpu_ns(task: str) -> int:

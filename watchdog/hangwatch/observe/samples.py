@@ -1,41 +1,32 @@
-"""Where threads are in native code, over several short stops.
+"""Where threads are in native code.
 
-py-spy shows neither a thread without Python in it nor an interpreter that has finished, and its one
-instant cannot tell a spinning wait from work that passes through one.
+One instant cannot tell a spinning wait from work that passes through one, so a busy thread is
+sampled several times.
 """
 
-import contextlib
-import io
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hangwatch.cpython.digests import keyed
 from hangwatch.libraries.watchers import SAMPLER
 from hangwatch.linux import sampler, symbol_tables
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.tools import own_tool, run_tool
+from hangwatch.linux.model import Manner
+from hangwatch.linux.sampler import Copy
+from hangwatch.linux.tracing import run_tracing
 from hangwatch.linux.unwind import Call, Unwinder
 from hangwatch.observe.frames import MAX_NAME
 from hangwatch.observe.model import NativeStack, Samples, StackFrame
 from hangwatch.text import shorten
 
 _RUNS_BYTECODE = "_PyEval_EvalFrame"
-_OF_A_SLEEPER = (sampler.STACK_POINTER, sampler.PROGRAM_COUNTER)
+_SAMPLER_SECONDS = 3.0
 
-Stop = tuple[dict[int, int], bytes]
-
-
-def _stops(output: bytes) -> Iterator[tuple[int, Stop]]:
-    stream, fixed = io.BytesIO(output), sampler.HEADER.size + sampler.REGISTERS.size
-    while len(head := stream.read(fixed)) == fixed:
-        tid, size, was_stopped = sampler.HEADER.unpack_from(head)
-        values = sampler.REGISTERS.unpack_from(head, sampler.HEADER.size)
-        known = range(len(sampler.DWARF_ORDER)) if was_stopped else _OF_A_SLEEPER
-        yield tid, ({n: values[sampler.DWARF_ORDER[n]] for n in known}, stream.read(size))
+Threads = Sequence[tuple[int, int]]
 
 
-class _Walker:
+class Walker:
     def __init__(self, pid: int, memory: Memory, deadline: float) -> None:
         self._pid, self._unwinder, self._deadline = pid, Unwinder(pid, memory), deadline
         self._frames: dict[tuple[str, int | None], StackFrame] = {}
@@ -50,9 +41,9 @@ class _Walker:
             )
         return self._frames[key]
 
-    def stack(self, stop: Stop) -> NativeStack:
+    def stack(self, copy: Copy) -> NativeStack:
         frames, addresses, states, is_whole = [], [], [], False
-        for call in self._unwinder.calls(*stop):
+        for call in self._unwinder.calls(copy.registers, copy.stack):
             if time.monotonic() > self._deadline:
                 break
             if (frame := self._frame(call)).function.startswith(_RUNS_BYTECODE):
@@ -70,22 +61,31 @@ class _Walker:
         )
 
 
-def sample_threads(threads: Sequence[tuple[int, int]], seconds: float) -> Iterator[Samples]:
-    """`threads` are pids with tids. Those that cannot be read, or not in time, get no stacks."""
-    deadline = time.monotonic() + seconds
-    stops, tids = defaultdict(list), defaultdict(list)
+def copy_threads(
+    threads: Threads, rounds: int, deadline: float, manners: Mapping[int, Manner] | None = None
+) -> dict[int, list[Copy]]:
+    """`threads` are pids with tids, and the result and `manners` are by tid."""
+    copies = defaultdict(list)
     for start in range(0, len(threads), sampler.MAX_THREADS):
-        command = own_tool(SAMPLER, *(t for _, t in threads[start : start + sampler.MAX_THREADS]))
-        with contextlib.suppress(OSError):
-            # The sampler ends itself by an alarm, so it needs no guard of ours.
-            output = run_tool(command, max(deadline - time.monotonic(), 0), pauses=False).output
-            for tid, stop in _stops(output):
-                stops[tid].append(stop)
+        if (seconds := min(deadline - time.monotonic(), _SAMPLER_SECONDS)) <= 0:
+            break
+        batch = threads[start : start + sampler.MAX_THREADS]
+        targets = (f"{tid}:{(manners or {}).get(tid, 'carefully')}" for _, tid in batch)
+        output = run_tracing(sampler.sample, SAMPLER, batch[0][0], [rounds, *targets], seconds)
+        for copy in sampler.unpacked(output):
+            copies[copy.tid].append(copy)
+    return copies
+
+
+def sample_threads(threads: Threads, seconds: float) -> Iterator[Samples]:
+    """Those that cannot be read, or not in time, get no stacks."""
+    deadline = time.monotonic() + seconds
+    copies, tids = copy_threads(threads, sampler.MAX_ROUNDS, deadline), defaultdict(list)
     for pid, tid in threads:
         tids[pid].append(tid)
     for pid, own in tids.items():
         with Memory(pid) as memory:
-            walker = _Walker(pid, memory, deadline)
+            walker = Walker(pid, memory, deadline)
             for tid in own:
-                timely = (stop for stop in stops[tid] if time.monotonic() < deadline)
+                timely = (copy for copy in copies[tid] if time.monotonic() < deadline)
                 yield Samples(pid=pid, tid=tid, stacks=tuple(map(walker.stack, timely)))

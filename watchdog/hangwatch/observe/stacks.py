@@ -1,11 +1,15 @@
 """A process's stacks, from our own reader where it knows the interpreter, and else from py-spy."""
 
+from msgspec.structs import replace
+
 from hangwatch.cpython.errors import Unreadable
 from hangwatch.cpython.py_spy import DumpError
 from hangwatch.incident.model import NOT_PYTHON
 from hangwatch.linux import procfs
 from hangwatch.observe.dumps import dump_stack
 from hangwatch.observe.model import ProcessSample, Stack
+from hangwatch.observe.native import with_native_frames
+from hangwatch.observe.sleepers import Sleepers
 from hangwatch.observe.states import StateReader
 
 
@@ -28,18 +32,25 @@ class StackReader:
             return None
 
 
-def read_dump(process: ProcessSample, *, native: bool, deadline: float) -> Stack:
-    """From py-spy. Only a native stack pauses the process."""
-    if not process.python:
-        return Stack(pid=process.pid, native=native, error=NOT_PYTHON)
+def read_dump(process: ProcessSample, *, deadline: float) -> Stack:
+    """From py-spy."""
     try:
-        return dump_stack(process, native=native, deadline=deadline)
+        return dump_stack(process, deadline=deadline)
     except DumpError as error:
         is_running = procfs.is_running(process.pid, process.start)
         reason = str(error) if is_running else "it exited before it could be read"
-        return Stack(pid=process.pid, native=native, error=reason)
+        return Stack(pid=process.pid, error=reason)
 
 
-def read_stack(process: ProcessSample, *, native: bool, deadline: float) -> Stack:
-    own = None if native else StackReader().read_states(process)
-    return own or read_dump(process, native=native, deadline=deadline)
+def read_stack(
+    process: ProcessSample,
+    *,
+    native: bool,
+    deadline: float,
+    reader: StackReader | None = None,
+    sleepers: Sleepers | None = None,
+) -> Stack:
+    stack = (reader or StackReader()).read_states(process) or read_dump(process, deadline=deadline)
+    if stack.error or not native:
+        return replace(stack, native=native)
+    return with_native_frames(process, stack, sleepers, deadline)

@@ -15,7 +15,7 @@ from hangwatch.cpython.interpreter import find_interpreter
 from hangwatch.cpython.model import FrameState, Loop
 from hangwatch.cpython.scope import Resolver
 from hangwatch.cpython.state import is_in_unknown_code, native_calls, read_states
-from hangwatch.libraries.effects import ALARM_SETTERS
+from hangwatch.libraries.effects import ALARM_SETTERS, resumes_after_a_stop
 from hangwatch.libraries.matching import is_installed, match_callee, roles_of_call
 from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import procfs
@@ -197,7 +197,7 @@ class _Look:
             found = self._with_facts(found, thread)
             if thread.frames:
                 calls = native_calls(self._resolver, thread.frames[0])
-                found = replace(found, calls=calls, callee=self._callee(thread.frames[0]))
+                found = self._with_callee(replace(found, calls=calls), thread.frames[0])
             if states is not None:
                 found = replace(
                     found,
@@ -215,9 +215,17 @@ class _Look:
             frames.insert(MAX_FRAMES // 2, gap(thread.cut))
         return replace(found, frames=tuple(frames))
 
-    def _callee(self, frame: PyFrame) -> str | None:
-        callee = self._heap.called_by(frame) if self._process.libraries else None
-        return callee.name if callee and not callee.code and match_callee(callee.name) else None
+    def _with_callee(self, found: ThreadStack, frame: PyFrame) -> ThreadStack:
+        callee = self._heap.called_by(frame)
+        name = callee.name if callee and not callee.code else None
+        # `with lock:` and `for line in file:` have no callee.
+        is_a_call = frame.code.called_at(frame.offset) is not None
+        names = [name] if name else () if is_a_call else found.calls
+        return replace(
+            found,
+            callee=name if name and self._process.libraries and match_callee(name) else None,
+            resumes=any(resumes_after_a_stop(each, frame.code.names) for each in names),
+        )
 
     def _is_moving(self, thread: PyThread) -> bool:
         innermost = thread.frames[0]

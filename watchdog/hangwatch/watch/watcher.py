@@ -1,13 +1,11 @@
 """One step of watching a job: observe, judge, and hand the verdicts to the cases."""
 
-import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from hangwatch.act import kill
 from hangwatch.config.settings import Settings
 from hangwatch.explain.driver import fault_text
 from hangwatch.incident.model import Action
@@ -15,7 +13,6 @@ from hangwatch.judge.decision import Decision, Reason
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
 from hangwatch.judge.schedule import QUIET_SECONDS
 from hangwatch.judge.waits.unit_graph import UnitGraph
-from hangwatch.linux import procfs
 from hangwatch.observe.channel import Channel
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import Look, Request, Snapshot
@@ -38,7 +35,7 @@ RELAXED_INTERVAL = 2.5
 _RELAXED_QUIET = SUSPICION_SECONDS - 2 * RELAXED_INTERVAL
 # A rank can crash within a second or two of its start, and must have been seen by then.
 NEWCOMER_SECONDS = 2.0
-_MAX_LOOKS_PER_STEP = 4
+_MAX_LOOKS_PER_STEP = 5
 _LAST_LOOK_SECONDS = 1.0
 
 
@@ -107,22 +104,7 @@ class Watcher:
         self._greeted = greeted
 
     def look(self, request: Request, deadline: float | None = None) -> None:
-        look = self.observer.look(request, deadline)
-        for stack in look.stacks:
-            # A py-spy that dies while attaching can leave its target stopped.
-            stat = procfs.stat(stack.pid) if stack.native and stack.error else None
-            known = self.judge.history.processes.get(stack.pid)
-            root = procfs.stat(self.observer.lineage.root.pid)
-            was_suspended = root is not None and root.state == "T" and root.pid != stack.pid
-            if (
-                stat
-                and known
-                and stat.state == "T"
-                and known.sample.state != "T"
-                and not was_suspended
-            ):
-                kill.send(kill.Victim(stat.pid, known.sample.start), signal.SIGCONT)
-        self._learn(look)
+        self._learn(self.observer.look(request, deadline))
 
     def assess(
         self, timeout: float | None = None, deadline: float | None = None
@@ -199,7 +181,7 @@ class Watcher:
             is_quiet = any(
                 self.judge.history.now - at >= QUIET_SECONDS for at in assessment.progress.values()
             )
-            if not request or not (is_quiet or request.native or request.samples):
+            if not request or not (is_quiet or request.native or request.samples or request.calls):
                 break
             self.look(replace(request, traces=(), absent_peers=()), left)
         # A unit that waits for a working rank on another node is not stalled.

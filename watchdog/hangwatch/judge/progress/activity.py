@@ -10,6 +10,10 @@ from hangwatch.observe.model import ProcessSample, ThreadSample
 # A polling loop spends some 0.1 ms each time it wakes, however often that is; work spends more.
 BURST_NS = 2_000_000
 LIGHT_CPU_NS = 5_000_000
+# A coarse clock gives a whole tick of 10 ms to whoever is awake as it ticks, so its rates are taken
+# over a longer time, and from a few ticks on.
+COARSE_CPU_NS = 30_000_000
+COARSE_SECONDS = 2.0
 COMPUTE_SHARE = 0.03
 BUSY_SHARE = 0.2
 SATURATED_SHARE = 0.5
@@ -100,11 +104,11 @@ def has_run(before: ThreadSample, after: ThreadSample) -> bool:
 def cpu_activity(before: ThreadSample, after: ThreadSample, seconds: float) -> set[Activity]:
     ran, queued = after.run_ns - before.run_ns, after.queued_ns - before.queued_ns
     sleeps = after.sleeps - before.sleeps
-    never_slept = before.state == after.state == "R" and sleeps == 0
+    never_slept = before.state == after.state == "R" and sleeps == 0 and not after.is_coarse
     is_starved = queued >= max(STARVED_NS * max(sleeps, 1), SATURATED_SHARE * seconds * 1e9)
     if never_slept or is_starved or ran >= SATURATED_SHARE * seconds * 1e9:
         return {Activity.COMPUTE}
-    if ran < max(BURST_NS * sleeps, LIGHT_CPU_NS):
+    if ran < max(BURST_NS * sleeps, COARSE_CPU_NS if after.is_coarse else LIGHT_CPU_NS):
         return set()
     if ran >= BUSY_SHARE * seconds * 1e9:
         return {Activity.BUSY}
@@ -170,6 +174,8 @@ def was_woken(before: ThreadSample, after: ThreadSample, seconds: float, asleep:
     wakes, old, new = after.sleeps - before.sleeps, before.blocked, after.blocked
     if wakes <= 0 or old is None or new is None:
         return False
+    if new.is_unseen:
+        return True
     if old.call not in _EVENT_CALLS or new.call not in _EVENT_CALLS or not old.timeout_known:
         return False
     if old.timeout is None:
@@ -216,6 +222,8 @@ def children_activity(
     used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
     if used >= CHILDREN_COMPUTE_SHARE:
         return {Activity.CHILDREN_COMPUTE}
+    if not after.faults:  # gVisor counts none, so only a trace can tell the two apart.
+        return {Activity.CHILDREN} if used else set()
     faults = after.children_faults - before.children_faults
     is_polling = nap is not None and used < COMPUTE_SHARE * 2 and _only_slept(nap, faults, seconds)
     return {Activity.CHILDREN} if faults and not is_polling else set()

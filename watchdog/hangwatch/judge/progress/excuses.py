@@ -44,6 +44,8 @@ def _of_retries(process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses
     deeds, blocked = process.deeds_of(thread), thread.sample.blocked
     is_pausing = thread.has_state and blocked is not None and blocked.call == "sleep"
     doubted = LIGHT | {Activity.BULK_READ} if is_pausing else LIGHT
+    if thread.rested_in and thread.rested_in.is_unseen:
+        doubted |= _UNSATURATED  # How often it wakes is not known yet.
     doubts = dict.fromkeys(doubted, process.first_seen)
     if deeds.vain_since is None:
         return {}, doubts

@@ -119,7 +119,7 @@ class Step:
         if sample.name != old.name:
             thread.housekeeping = is_housekeeping(thread)
             process.joined_group |= ThreadTrait.IN_A_GROUP in thread.traits
-        done = activity.cpu_activity(old, sample, self.seconds)
+        done = self._cpu_activity(thread, old)
         done |= activity.storage_activity(old, sample, self.seconds)
         self._follow_files(thread)
         if self._is_back_at_its_files(thread, old):
@@ -148,6 +148,19 @@ class Step:
         if activity.has_run(old, sample) and not was_only_paused:
             thread.woke_at, thread.awake_after = self.now, self.before
         thread.disturbed = thread.disturbed and sample.blocked is None and not done
+
+    def _cpu_activity(self, thread: ThreadHistory, old: ThreadSample) -> set[Activity]:
+        sample, done = thread.sample, activity.cpu_activity(old, thread.sample, self.seconds)
+        if not sample.is_coarse:
+            return done
+        recent = [*thread.recent, (self.seconds, old)]
+        while sum(seconds for seconds, _ in recent[1:]) >= activity.COARSE_SECONDS:
+            del recent[0]
+        thread.recent = recent
+        if Activity.COMPUTE in done or sample.run_ns == old.run_ns:
+            return done
+        seconds = max(sum(seconds for seconds, _ in recent), activity.COARSE_SECONDS)
+        return activity.cpu_activity(recent[0][1], sample, seconds)
 
     def _follow_files(self, thread: ThreadHistory) -> None:
         if (blocked := thread.sample.blocked) is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hangwatch.act.forward import forward
 from hangwatch.linux import procfs
 from hangwatch.linux.tools import residents
+from hangwatch.linux.tracing import own_tracers
 from hangwatch.watch.run.helpers import SignalProbe
 from hangwatch.watch.run.inheritance import Inheritance
 
@@ -87,6 +88,9 @@ class Child:
 
         Orphans are handed to the main thread; the watcher's tools belong to other threads.
         """
+        return own_tracers.unless_tracing(self._reap)
+
+    def _reap(self) -> bool:
         options = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _OWN_THREAD_ONLY
         with contextlib.suppress(ChildProcessError):
             for _ in range(_REAPED_AT_ONCE):

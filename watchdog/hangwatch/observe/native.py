@@ -1,0 +1,59 @@
+"""Puts each Python thread's native frames on top of its Python ones.
+
+A sleeper is walked as it lies. Only a thread that runs, or whose walk breaks off, is stopped.
+"""
+
+import re
+import time
+
+from msgspec.structs import replace
+
+from hangwatch.linux import sampler
+from hangwatch.linux.memory import Memory
+from hangwatch.observe.model import NativeStack, ProcessSample, Stack, StackFrame, ThreadSample
+from hangwatch.observe.samples import Walker, copy_threads
+from hangwatch.observe.sleepers import Sleepers
+
+_INTERPRETER = re.compile(r"/(?:lib)?python[^/]*$")
+_PASSES_A_CALL_ON = re.compile(r"_?Py|(?:cfunction|method|slot|type|do|call|trace)_|\?\?")
+_NO_FRAMES = "no thread's registers could be read; run `hangwatch doctor` for the remedy"
+
+
+def _telling(stack: NativeStack) -> list[StackFrame]:
+    """Without the interpreter's way from the bytecode to the function that it calls."""
+    frames = list(stack.frames)
+    while frames and _INTERPRETER.search(frames[-1].file):
+        if not _PASSES_A_CALL_ON.match(frames[-1].function):
+            break
+        frames.pop()
+    return frames
+
+
+def _may_be_stopped(thread: ThreadSample) -> bool:
+    return thread.state in "RS" and not (thread.blocked and thread.blocked.is_fragile)
+
+
+def with_native_frames(
+    process: ProcessSample, stack: Stack, sleepers: Sleepers | None, seconds: float
+) -> Stack:
+    """Threads whose native frames cannot be read are left out."""
+    pid, deadline = process.pid, time.monotonic() + seconds
+    tids = {thread.tid for thread in stack.threads[: sampler.MAX_THREADS]}
+    threads = [thread for thread in process.threads if thread.tid in tids]
+    walks: dict[int | None, NativeStack] = {}
+    with Memory(pid) as memory:
+        walker = Walker(pid, memory, deadline)
+        for thread in threads:
+            known = sleepers.copy(thread.tid, memory) if sleepers and thread.blocked else None
+            if copy := known or next(sampler.unpacked(sampler.as_it_lies(thread.tid)), None):
+                walks[thread.tid] = walker.stack(copy)
+        broken = (t for t in threads if not (t.tid in walks and walks[t.tid].is_whole))
+        stopped = [(pid, t.tid) for t in broken if _may_be_stopped(t) and not process.traced]
+        for tid, copies in copy_threads(stopped, 1, deadline).items():
+            walks[tid] = walker.stack(copies[0])
+    found = tuple(
+        replace(thread, frames=(*_telling(walks[thread.tid]), *thread.frames))
+        for thread in stack.threads
+        if thread.tid in walks
+    )
+    return Stack(pid=pid, native=True, threads=found, error=None if found else _NO_FRAMES)
