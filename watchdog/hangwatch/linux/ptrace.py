@@ -19,9 +19,9 @@ from hangwatch.linux.registers import IS_ARM, REGISTERS, RESULT, system_call
 AT_A_CALL = signal.SIGTRAP | 0x80
 
 _POKE_REGISTER, _DETACH, _SYSCALL = 6, 17, 24
-_GET_REGISTER_SET, _SEIZE, _INTERRUPT = 0x4204, 0x4206, 0x4207
+_GET_SIGNAL, _GET_REGISTER_SET, _SEIZE, _INTERRUPT = 0x4202, 0x4204, 0x4206, 0x4207
 _GENERAL_REGISTERS = _MARK_CALLS = 1
-_WAIT_ALL = 0x40000000
+_WAIT_ALL, _EVENT_STOP = 0x40000000, 128
 # The kernel's own result for "start this call again, unless a signal's handler runs first".
 _RESTART_UNLESS_HANDLED = -514
 _FIRST_NAP, _LONGEST_NAP = 20e-6, 2e-3
@@ -64,17 +64,20 @@ class Tracee:
         # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
         options, nap = os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG | _WAIT_ALL, _FIRST_NAP
         try:
-            while (event := os.waitid(os.P_PID, self.tid, options)) is None:
+            while os.waitid(os.P_PID, self.tid, options) is None:
                 if time.monotonic() > self.deadline:
                     return None
                 time.sleep(nap := min(nap * 1.5, _LONGEST_NAP))
         except ChildProcessError:
             return None
-        if event.si_code != os.CLD_TRAPPED:
+        # gVisor's waitid garbles the reason for a stop. This fails unless it is one.
+        if _request(_GET_SIGNAL, self.tid, None, info := ctypes.create_string_buffer(128)) != 0:
             return None
-        if event.si_status != AT_A_CALL:
-            self._undo_interruption()
-        return event.si_status
+        number, _, code = struct.unpack_from("3i", info)
+        if code == AT_A_CALL:
+            return AT_A_CALL
+        self._undo_interruption()
+        return int(code if code >> 8 == _EVENT_STOP else number)
 
     def registers(self) -> bytes | None:
         found = ctypes.create_string_buffer(REGISTERS.size)
