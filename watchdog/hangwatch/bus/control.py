@@ -85,7 +85,7 @@ class Recollection(Record, frozen=True, kw_only=True):
 
 
 def _pid_namespace() -> int:
-    return os.stat("/proc/self/ns/pid").st_ino
+    return os.stat("/proc/self/ns/pid").st_ino if procfs.names_namespaces("pid") else 0
 
 
 def epoch() -> str:

@@ -4,9 +4,17 @@ Only regular files are opened: a FIFO would block us, and merely holding a job's
 when it sees SIGPIPE or the end of input.
 """
 
+import contextlib
+import ctypes
+import errno
 import os
 import stat
-from pathlib import PurePosixPath
+import struct
+
+_MAX_LINKS = 40
+_CURRENT_FOLDER, _FROM_THE_CACHE, _INODE_WANTED = -100, 0x4000, 0x100
+_INODE_AND_DEVICE = struct.Struct("32xQ96xII")
+_statx = getattr(ctypes.CDLL(None), "statx", None)
 
 
 def reopen_if_regular(handle: int, flags: int) -> int | None:
@@ -47,33 +55,63 @@ def owner(pid: int) -> int:
         return int(status.read(4096).split(b"\nUid:", 1)[1].split()[0])
 
 
-def locate(pid: int, path: str) -> int:
-    """An O_PATH descriptor for `path` as `pid` sees it; OSError if there is none.
+def identity(path: str) -> tuple[int, ...] | None:
+    """The inode and device that `path` leads to. No server is asked, so no dead mount holds us."""
+    answer = ctypes.create_string_buffer(256)
+    request = (_CURRENT_FOLDER, os.fsencode(path), _FROM_THE_CACHE, _INODE_WANTED, answer)
+    if _statx and _statx(*request) == 0:
+        return _INODE_AND_DEVICE.unpack_from(answer)
+    return None
 
-    For another user's process, no symlink is followed and no folder entered that the user
-    could not enter.
-    """
-    base = f"/proc/{pid}/{'root' if path.startswith('/') else 'cwd'}"
-    if "\0" in path:
-        raise FileNotFoundError(path)
-    if (uid := owner(pid)) == os.geteuid() and _shares_our_root(pid):
-        return os.open(f"{base}/{path}", os.O_PATH)
-    handle = os.open(base, os.O_PATH | os.O_DIRECTORY)
+
+def _is_at(handle: int, other: int) -> bool:
+    return os.path.samestat(os.fstat(handle), os.fstat(other))
+
+
+def _walk(root: int, start: int, path: str, uid: int) -> int:
+    """One name at a time, since the kernel would begin an absolute link at our own root."""
+    is_ours = uid == os.geteuid()
+    follows_links = is_ours or not os.path.samestat(os.fstat(root), os.stat("/"))
+    handle, parts, links = os.dup(start), path.split("/")[::-1], 0
     try:
-        for part in PurePosixPath(path.lstrip("/")).parts:
-            if part == ".." or not _is_readable(os.fstat(handle), uid, stat.S_IXOTH):
+        while parts:
+            if (part := parts.pop()) in ("", ".") or (part == ".." and _is_at(handle, root)):
+                continue
+            if not (is_ours or _is_readable(os.fstat(handle), uid, stat.S_IXOTH)):
                 raise PermissionError(path)
-            inner = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=handle)
-            os.close(handle)
-            handle = inner
+            previous, handle = handle, os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=handle)
+            try:
+                if follows_links and stat.S_ISLNK(os.fstat(handle).st_mode):
+                    if (links := links + 1) > _MAX_LINKS:
+                        raise OSError(errno.ELOOP, path)
+                    target = os.readlink(part, dir_fd=previous)
+                    parts += target.split("/")[::-1]
+                    os.dup2(root if target.startswith("/") else previous, handle, inheritable=False)
+            finally:
+                os.close(previous)
     except OSError:
         os.close(handle)
         raise
     return handle
 
 
-def _shares_our_root(pid: int) -> bool:
-    return os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
+def locate(pid: int, path: str) -> int:
+    """An O_PATH descriptor for `path` as `pid` sees it; OSError if there is none.
+
+    No folder is entered that the process's user could not enter. Links stay inside its root, and
+    are not followed for another user who shares ours.
+    """
+    if "\0" in path:
+        raise FileNotFoundError(path)
+    # /proc names the files of a process in a chroot from outside that.
+    if (jail := os.readlink(f"/proc/{pid}/root")) != "/" and path.startswith(f"{jail}/"):
+        path = path.removeprefix(jail)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, root := os.open(f"/proc/{pid}/root", os.O_PATH))
+        start = root
+        if not path.startswith("/"):
+            stack.callback(os.close, start := os.open(f"/proc/{pid}/cwd", os.O_PATH))
+        return _walk(root, start, path, owner(pid))
 
 
 def read_file(pid: int, path: str, limit: int) -> bytes | None:

@@ -170,7 +170,23 @@ def cpu_ns(pid: int) -> int | None:
 
 def inner_pid(pid: int) -> int:
     """The pid as the process itself knows it; 0 if it is gone."""
-    return number(read(f"/proc/{pid}/status"), b"NSpid", -1)
+    status = read(f"/proc/{pid}/status")
+    return number(status, b"NSpid", -1) or number(status, b"Pid")
+
+
+@functools.cache
+def names_namespaces(kind: str) -> bool:
+    """Older gVisor makes up a number for each link, so that no two processes seem to share one."""
+    return link(f"/proc/self/ns/{kind}") == link(f"/proc/thread-self/ns/{kind}")
+
+
+def namespace(pid: int, kind: str) -> str | None:
+    """Equal for processes that share it. None for all, where the kernel does not tell."""
+    return link(f"/proc/{pid}/ns/{kind}") if names_namespaces(kind) else None
+
+
+def share_namespace(pid: int, other: int, kind: str) -> bool:
+    return namespace(pid, kind) == namespace(other, kind)
 
 
 def user_and_cgroup(pid: int) -> tuple[bytes, bytes]:

@@ -1,6 +1,8 @@
-"""Sockets' peers and TCP byte counts. `send` and `recv` do not show in /proc/PID/io."""
+"""The kernel's tables of sockets and interfaces."""
 
 import ipaddress
+import os
+import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -11,10 +13,17 @@ from hangwatch.linux import procfs
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _DONE, _ERROR = 3, 2
 _TCP_INFO, _UNIX_NAME, _UNIX_PEER = 2, 0, 2
-_BYTES_ACKED_OFFSET = 120
+# From tcp_info: bytes acknowledged and received, and segments out and in.
+_COUNTS = struct.Struct("120xQQII")
 _TIME_WAIT, _LISTEN = 6, 10
+_ACCEPTS, _CONNECTED = 0x10000, 3
+# IP's and TCP's, with timestamps.
+_HEADER_BYTES = 52
 _ALL_STATES = 0xFFF
 _MAX_TABLE_BYTES = 16 << 20
+_UNIX_ROW = re.compile(rb"\w+: \w+ \w+ ([0-9A-F]{8}) \w+ ([0-9A-F]{2}) +(\d{1,20})(?: (.*))?")
+
+LOOPBACK, OTHER_INTERFACES = "lo", "others"
 
 Endpoint = tuple[bytes, int]
 
@@ -24,16 +33,37 @@ class TcpSocket(NamedTuple):
     remote: Endpoint
     listening: bool
     moved_bytes: int = 0
+    has_counts: bool = False
+
+    @property
+    def is_here(self) -> bool:
+        """Whether its peers are in its own network namespace."""
+        host = self.local[0] if self.listening else self.remote[0]
+        return ipaddress.ip_address(host).is_loopback or (
+            any(host) and self.local[0] == self.remote[0]
+        )
 
 
 class UnixSocket(NamedTuple):
     path: str | None
     peer: str | None
     listening: bool
+    connected: bool
+
+
+class Load(NamedTuple):
+    """What interfaces have carried, without the packets' headers."""
+
+    size: int = 0
+    packets: int = 0
 
 
 def socket_name(inode: int | str) -> str:
     return f"socket:[{inode}]"
+
+
+def inode_of(name: str) -> int:
+    return int(name.removeprefix("socket:[")[:-1])
 
 
 def _endpoint(host: bytes, port: int) -> Endpoint:
@@ -86,14 +116,32 @@ def tcp_counters() -> dict[str, TcpSocket] | None:
             return found if family == socket.AF_INET6 else None
         for header, attributes in answers:
             local_port, remote_port = struct.unpack_from("!HH", header, 4)
-            counts = attributes.get(_TCP_INFO, b"")[_BYTES_ACKED_OFFSET:].ljust(16, b"\0")
             found[socket_name(struct.unpack_from("I", header, 68)[0])] = TcpSocket(
                 local=_endpoint(header[8 : 8 + size], local_port),
                 remote=_endpoint(header[24 : 24 + size], remote_port),
                 listening=header[1] == _LISTEN,
-                moved_bytes=sum(struct.unpack_from("QQ", counts)),
+                moved_bytes=sum(_counts(attributes.get(_TCP_INFO, b""))[:2]),
+                has_counts=True,
             )
     return found
+
+
+def _counts(info: bytes) -> tuple[int, ...]:
+    return _COUNTS.unpack_from(info.ljust(_COUNTS.size, b"\0"))
+
+
+def describe_tcp(own: socket.socket) -> TcpSocket | None:
+    """None for a socket of another kind, or one that is not connected."""
+    if own.family not in (socket.AF_INET, socket.AF_INET6) or own.proto != socket.IPPROTO_TCP:
+        return None
+    try:
+        ends = own.getsockname(), own.getpeername()
+    except OSError:
+        return None
+    local, remote = (_endpoint(ipaddress.ip_address(end[0]).packed, end[1]) for end in ends)
+    counts = _counts(own.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTS.size))
+    # A connection begins with segments, so a kernel that shows none counts nothing.
+    return TcpSocket(local, remote, False, sum(counts[:2]), has_counts=any(counts))
 
 
 def _parse_endpoint(text: bytes) -> Endpoint:
@@ -114,7 +162,17 @@ def tcp_sockets(pid: int) -> dict[str, TcpSocket]:
     return found
 
 
+def _unix_path(address: bytes) -> str:
+    return procfs.decode(address.strip(b"\0"))
+
+
+def called_path(own: socket.socket) -> str:
+    """The address of a Unix socket's peer."""
+    return _unix_path(os.fsencode(own.getpeername()))
+
+
 def unix_sockets() -> dict[str, UnixSocket]:
+    """Those of our own network namespace, with their peers; none if the kernel will not say."""
     found = {}
     request = struct.pack("BxxxIII8x", socket.AF_UNIX, _ALL_STATES, 0, 0b101)
     try:
@@ -124,15 +182,38 @@ def unix_sockets() -> dict[str, UnixSocket]:
     for header, attributes in answers:
         path, peer = attributes.get(_UNIX_NAME), attributes.get(_UNIX_PEER)
         found[socket_name(struct.unpack_from("I", header, 4)[0])] = UnixSocket(
-            path=procfs.decode(path.strip(b"\0")) if path else None,
+            path=_unix_path(path) if path else None,
             peer=socket_name(struct.unpack("I", peer)[0]) if peer else None,
             listening=header[2] == _LISTEN,
+            # One that nobody has accepted yet has a peer with no inode.
+            connected=any(peer or b""),
         )
     return found
 
 
-def interface_bytes(pid: int) -> int:
+def listed_unix_sockets(pid: int) -> dict[str, UnixSocket]:
+    """Those of `pid`'s network namespace, without their peers."""
+    found = {}
+    for line in procfs.read(f"/proc/{pid}/net/unix", _MAX_TABLE_BYTES).split(b"\n")[1:]:
+        if (row := _UNIX_ROW.fullmatch(line)) and int(row[3]):
+            found[socket_name(int(row[3]))] = UnixSocket(
+                path=procfs.decode(row[4].removeprefix(b"@")) if row[4] else None,
+                peer=None,
+                listening=bool(int(row[1], 16) & _ACCEPTS),
+                connected=int(row[2], 16) == _CONNECTED,
+            )
+    return found
+
+
+def interface_loads(pid: int) -> dict[str, Load]:
     """All the traffic of `pid`'s network namespace, for where sockets cannot be told apart."""
-    lines = procfs.read(f"/proc/{pid}/net/dev", 1 << 16).splitlines()[2:]
-    rows = (line.rpartition(b":")[2].split() for line in lines)
-    return sum(int(row[0]) + int(row[8]) for row in rows if len(row) > 8)
+    loads = {LOOPBACK: Load(), OTHER_INTERFACES: Load()}
+    for line in procfs.read(f"/proc/{pid}/net/dev", 1 << 16).splitlines()[2:]:
+        name, _, numbers = line.rpartition(b":")
+        if len(row := list(map(int, numbers.split()))) > 9:
+            # Loopback sends what it receives.
+            kind, ways = (LOOPBACK, [0]) if name.strip() == b"lo" else (OTHER_INTERFACES, [0, 8])
+            packets = sum(row[at + 1] for at in ways)
+            size = sum(row[at] for at in ways) - _HEADER_BYTES * packets
+            loads[kind] = Load(loads[kind].size + size, loads[kind].packets + packets)
+    return loads

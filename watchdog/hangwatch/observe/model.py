@@ -257,7 +257,8 @@ class Resource(Observation, frozen=True, kw_only=True):
     A socket's peers are both `readers` and `writers`. `lockers` hold a kernel lock on the file,
     or are named inside it. `age` is the time since the file changed, None if it does not exist
     or is neither a lock nor polled. A `connected` socket has a peer, whether or not it is seen.
-    A terminal's `readers` hold its master.
+    A terminal's `readers` hold its master. Where the kernel shows no locks, `openers` has a pid for
+    each descriptor that could hold one.
     """
 
     pid: int
@@ -265,6 +266,7 @@ class Resource(Observation, frozen=True, kw_only=True):
     readers: tuple[int, ...] = ()
     writers: tuple[int, ...] = ()
     lockers: tuple[int, ...] = ()
+    openers: tuple[int, ...] = ()
     age: float | None = None
     address: str | None = None
     listening: bool = False

@@ -33,7 +33,7 @@ from hangwatch.observe.recorder.reading import read_recorder
 from hangwatch.observe.samples import copy_threads, sample_threads
 from hangwatch.observe.stacks import read_dump, read_stack
 from hangwatch.observe.strays import find_strays
-from hangwatch.observe.survey import Survey
+from hangwatch.observe.survey import FROM_THE_HOST, Survey
 from hangwatch.observe.variables import current_variables
 
 STACK_DEADLINE = 5.0
@@ -221,7 +221,7 @@ class Observer:
             else:
                 files.add(probe.target)
         for name in sorted(names | files):
-            if name.startswith(("pipe:", "socket:", "/")):
+            if name.startswith(("pipe:", "socket:", "/", FROM_THE_HOST)):
                 yield survey.resource(sample.pid, name, may_touch=name in files)
 
     def _adopt_pipe_holders(self, resources: list[Resource]) -> None:
@@ -249,9 +249,7 @@ class Observer:
             uid = procfs.number(procfs.read(f"/proc/{pid}/status"), b"Uid")
             if any(key and key[0] == uid for key in wanted):
                 variables = current_variables(pid)
-                same_network = procfs.link(f"/proc/{pid}/ns/net") == procfs.link(
-                    f"/proc/{next(iter(peers))}/ns/net"
-                )
+                same_network = procfs.share_namespace(pid, next(iter(peers)), "net")
                 if (
                     same_network
                     and RANK_VARIABLE in variables

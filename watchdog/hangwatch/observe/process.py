@@ -7,18 +7,19 @@ import resource
 import signal
 import struct
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import msgspec
 
 from hangwatch.injob.names import WATCHER_VARIABLE
-from hangwatch.linux import jobfiles, procfs, sockets
+from hangwatch.linux import jobfiles, procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
 from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.sampler import Copy
 from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked, shows_calls
+from hangwatch.linux.traffic import TcpCounters, Traffic
 from hangwatch.linux.unwind import Unwinder
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
@@ -42,7 +43,6 @@ _YOUTH_SECONDS, _RELISTING_SECONDS = 10.0, 30.0
 _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
-TcpCounters = Callable[[], dict[str, sockets.TcpSocket] | None]
 _Image = tuple[object, bytes]
 
 
@@ -101,8 +101,7 @@ class ProcessReader:
         self._names = usual_names() | {WATCHER_VARIABLE}
         self._variables = LiveVariables(self._names, secrets=self._secrets)
         self._schedules: dict[int, bytes] = {}
-        self._socket_bytes: dict[str, int] = {}
-        self._net_bytes = self._net_moves = 0
+        self._traffic = Traffic(self.pid)
         self._pidfd: int | None = None
         self._stderr: int | None = None
         self._stderr_identity: str | None = None
@@ -143,7 +142,7 @@ class ProcessReader:
         if not lightly or is_due or procfs.age_seconds(self.start) < _YOUTH_SECONDS:
             self._descriptors, self._listed_at = procfs.descriptors(self.pid), self._sampled_at
         if not lightly:
-            self._count_traffic(tcp)
+            self._traffic.count(self._descriptors, tcp, is_behind=self._is_behind)
             if self._is_behind:
                 self._schedules = {}  # So that every thread is read afresh.
         self._is_behind = lightly
@@ -193,8 +192,8 @@ class ProcessReader:
             children_faults=stat.children_faults,
             major_faults=stat.major_faults,
             written_bytes=procfs.number(io, b"wchar"),
-            net_bytes=self._net_bytes,
-            net_moves=self._net_moves,
+            net_bytes=self._traffic.size,
+            net_moves=self._traffic.moves,
             memory_bytes=stat.memory_bytes,
             pipes=tuple(sorted({t for t in descriptors.values() if t.startswith("pipe:")})),
             traced=procfs.number(status, b"TracerPid") != 0,
@@ -294,27 +293,6 @@ class ProcessReader:
             write_calls=procfs.number(io, b"syscw"),
             storage_bytes=procfs.number(io, b"read_bytes") + procfs.number(io, b"write_bytes"),
         )
-
-    def _count_traffic(self, tcp: TcpCounters) -> None:
-        names = {target for target in self._descriptors.values() if target.startswith("socket:")}
-        if not names:
-            return
-        is_our_network = procfs.link(f"/proc/{self.pid}/ns/net") == procfs.link("/proc/self/ns/net")
-        if (table := tcp() if is_our_network else None) is None:
-            counts = {"namespace": sockets.interface_bytes(self.pid)}
-            self._socket_bytes.setdefault("namespace", counts["namespace"])
-        else:
-            own = {name: table[name] for name in names & table.keys()}
-            ends = {(s.local, s.remote) for s in own.values()}
-            counts = {n: s.moved_bytes for n, s in own.items() if (s.remote, s.local) not in ends}
-        # What moved while we did not count is not recent, and must not pass for it.
-        before = counts if self._is_behind else self._socket_bytes
-        moved = [size for n, count in counts.items() if (size := count - before.get(n, 0)) > 0]
-        self._net_bytes, self._net_moves = (
-            self._net_bytes + sum(moved),
-            self._net_moves + len(moved),
-        )
-        self._socket_bytes = counts
 
     def _follow(self, descriptors: dict[int, str]) -> None:
         """Open what has to be open before the process dies."""

@@ -14,12 +14,21 @@ from hangwatch.observe.origin import Origin
 from hangwatch.observe.variables import variables_at_exec
 
 
-def _was_adopted(stat: Stat) -> bool:
-    """By an init. Other subreapers cannot be told from a parent that started it."""
+def _is_init(pid: int) -> bool:
+    """Other subreapers cannot be told from a parent."""
+    stat = procfs.stat(pid)
+    return stat is not None and (procfs.inner_pid(pid) == 1 or stat.name == "systemd")
+
+
+def _was_adopted(stat: Stat, root: Stat) -> bool:
+    """A container's first process may also have started the job, and others beside it."""
     parent = procfs.stat(stat.ppid)
-    if parent is None or parent.session == stat.session:
+    if parent is None or not _is_init(parent.pid):
         return False
-    return procfs.inner_pid(parent.pid) == 1 or parent.name == "systemd"
+    if stat.session not in (parent.session, root.session):
+        # An init that gave the job a session of its own would do so for its other children.
+        return not (stat.ppid == root.ppid and (root.session, stat.session) == (root.pid, stat.pid))
+    return stat.ppid != root.ppid and stat.session != parent.session
 
 
 def find_strays(lineage: Lineage, origin: Origin) -> Iterator[int]:
@@ -31,10 +40,13 @@ def find_strays(lineage: Lineage, origin: Origin) -> Iterator[int]:
         if first_seen.start < root.start or pid in lineage.members or pid == own_pid:
             continue
         stat = procfs.stat(pid)
-        if not stat or stat.ppid not in origin.ancestors or procfs.user_and_cgroup(pid) != kin:
+        # After `docker exec`, the init that adopts a job's orphans is no ancestor of the job.
+        if not stat or not (stat.ppid in origin.ancestors or _is_init(stat.ppid)):
+            continue
+        if procfs.user_and_cgroup(pid) != kin or not procfs.share_namespace(pid, root.pid, "pid"):
             continue
         signs = (
-            stat.ppid != root.ppid and _was_adopted(stat),
+            _was_adopted(stat, root),
             variables_at_exec(pid).get(TEST_VARIABLE) not in (None, origin.outer_test),
             procfs.link(f"/proc/{pid}/cwd") == folder,
         )

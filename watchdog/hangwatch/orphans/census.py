@@ -71,7 +71,7 @@ def examine(stat: Stat) -> Resident:
     runs_tests = is_new_test and bool(variables.variables_at_exec(pid, ["PATH"]))
     return msgspec.structs.replace(
         _outline(stat),
-        pid_namespace=procfs.link(f"/proc/{pid}/ns/pid"),
+        pid_namespace=procfs.namespace(pid, "pid"),
         argv=argv,
         cwd=procfs.link(f"/proc/{pid}/cwd"),
         python=python,

@@ -64,7 +64,7 @@ def meeting_of(group: Group) -> object:
 
 def _namespace(pid: int, kind: str) -> str:
     boot = procfs.decode(procfs.read("/proc/sys/kernel/random/boot_id")).strip()
-    return f"{boot} {procfs.link(f'/proc/{pid}/ns/{kind}')}"
+    return f"{boot} {procfs.namespace(pid, kind)}"
 
 
 def rendezvous_of(view: JobView, group: Group) -> Rendezvous | None:

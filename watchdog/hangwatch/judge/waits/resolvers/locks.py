@@ -1,13 +1,27 @@
 """Waits for locks: on files, between processes, and between threads."""
 
+from collections import Counter
+
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.waits import threads
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.libraries.rules import Kind
+from hangwatch.observe.model import Resource
 
 _UNWATCHED_START_SECONDS = 60.0
 # A relative in one of these is waiting for the family too, and is not taken for the holder.
 _FAMILY_WAITS = (Kind.SHARED_LOCK, Kind.CHILD, Kind.POOL, Kind.IDLE, Kind.EXIT, Kind.PIPE)
+
+
+def _possible_holders(waiting: Waiting, lock: Resource) -> set[int]:
+    """Those with a descriptor for the file besides the ones through which they wait for it."""
+    descriptors = Counter(lock.openers)
+    for process in filter(None, map(waiting.history.processes.get, descriptors)):
+        waits = (waiting.view.thread_wait(process, each) for each in process.threads.values())
+        descriptors[process.pid] -= sum(
+            wait.kind is Kind.FILE_LOCK and wait.path == lock.name for wait in waits if wait
+        )
+    return set(+descriptors)
 
 
 def file_lock(waiting: Waiting) -> Link:
@@ -15,6 +29,8 @@ def file_lock(waiting: Waiting) -> Link:
     if lock is None:
         return Link(cause="lock-wait", anyone=True)
     holders = set(lock.lockers)
+    if waiting.wait.kind is Kind.FILE_LOCK and lock.openers:
+        holders = _possible_holders(waiting, lock)
     if waiting.wait.kind is Kind.LOCK_FILE and not holders:
         holders = {*lock.readers, *lock.writers}
     if others := waiting.others(holders):
