@@ -17,6 +17,7 @@ from hangwatch.cpython import (
     tasks,
     threads,
     values,
+    writes,
 )
 from hangwatch.cpython.callees import Callee
 from hangwatch.cpython.digests import Blur, Digest
@@ -163,6 +164,9 @@ class Heap:
     def called_by(self, frame: PyFrame) -> Callee | None:
         """What the frame is in a call of."""
         return self.callee(frames.called(frame))
+
+    def written_descriptor(self, frame: PyFrame) -> int | None:
+        return writes.written_descriptor(self._look, frame)
 
     def line_of(self, code: int, last_instruction: int) -> tuple[str, int | None] | None:
         return frames.line_of(self._look, code, last_instruction)

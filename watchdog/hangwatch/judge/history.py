@@ -126,10 +126,12 @@ class History(ProcessTree[ProcessHistory]):
             live[pid].native_at = self.now
             for thread in live[pid].threads.values():
                 thread.disturbed = True
-        calls = {(each.pid, each.tid): each for each in look.calls}
         for pid, tid in request.calls:
             if pid in live and (stopped := live[pid].threads.get(tid)):
-                self._add_call(live[pid], stopped, calls.get((pid, tid)))
+                stopped.called_at = self.now
+        for call in look.calls:
+            if call.pid in live and (sleeper := live[call.pid].threads.get(call.tid)):
+                self._add_call(live[call.pid], sleeper, call)
         found = {(each.pid, each.tid): weigh(each) for each in look.samples}
         for pid, tid in request.samples:
             if pid in live and (sampled := live[pid].threads.get(tid)):
@@ -145,12 +147,8 @@ class History(ProcessTree[ProcessHistory]):
             if recorder and recorder.idle_seconds is not None:
                 live[pid].marks[Activity.COLLECTIVE] = self.now - recorder.idle_seconds
 
-    def _add_call(
-        self, process: ProcessHistory, thread: ThreadHistory, found: FoundCall | None
-    ) -> None:
-        thread.called_at, before = self.now, thread.sample.blocked
-        if found is None:
-            return
+    def _add_call(self, process: ProcessHistory, thread: ThreadHistory, found: FoundCall) -> None:
+        before = thread.sample.blocked
         thread.sample = replace(thread.sample, blocked=found.blocked)
         thread.rested_in = found.blocked
         if found.has_moved:

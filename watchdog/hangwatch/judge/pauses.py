@@ -21,6 +21,8 @@ def manner(process: ProcessHistory, thread: ThreadHistory, *, has_timed_out: boo
         return None
     if blocked is None or not blocked.is_fragile:
         return "carefully"
+    if thread.stack and thread.stack.seen.writes_to is not None:
+        return None
     if _retries(process, thread):
         return "as-it-retries"
     return "anywhere" if has_timed_out else None

@@ -73,9 +73,11 @@ def decode(data: bytes) -> str:
 
 def link(path: str) -> str | None:
     try:
-        return decode(os.readlink(os.fsencode(path)))
+        target = decode(os.readlink(os.fsencode(path)))
     except OSError:
         return None
+    # gVisor's name for a stream that leads out of the sandbox.
+    return target.replace("host:[", "pipe:[host ", 1) if target.startswith("host:[") else target
 
 
 def numbered_entries(folder: str) -> list[int]:

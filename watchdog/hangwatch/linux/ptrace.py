@@ -46,11 +46,11 @@ class Tracee:
             sleep = sleeps.read_sleep(f"/proc/{self.tid}")
         except LookupError:
             return True
-        if self._manner == "anywhere" or sleep is None or sleep.call is None:
+        if sleep is None or sleep.call is None or sleeps.is_resumed(self.tid, sleep.call):
             return True
-        if self._manner == "as-it-retries" and sleep.call.name in sleeps.MAY_FAIL:
-            return not sleeps.may_be_cut_short(sleep.call)
-        return sleeps.is_resumed(self.tid, sleep.call)
+        is_retried = self._manner == "as-it-retries" and sleep.call.name in sleeps.MAY_FAIL
+        is_allowed = is_retried or self._manner == "anywhere"
+        return is_allowed and not sleeps.may_be_cut_short(sleep.call)
 
     def stop(self) -> int | None:
         """As `next_stop`, and None too if it may not be traced."""

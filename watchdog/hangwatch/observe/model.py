@@ -136,8 +136,8 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
     native code of which nothing is known. `calls` are the known native functions that it may be in,
     and `callee` is the one that it is in, if that is a known wait. It `resumes` if it is in one of
-    CPython's own calls that go on after a stop. `tasks` are some of the `task_count` in its event
-    loop's process.
+    CPython's own calls that go on after a stop, and `writes_to` a descriptor in one that would
+    lose data. `tasks` are some of the `task_count` in its event loop's process.
     """
 
     tid: int | None
@@ -153,6 +153,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     calls: tuple[str, ...] = ()
     callee: str | None = None
     resumes: bool = False
+    writes_to: int | None = None
     tasks: tuple[Task, ...] = ()
     task_count: int = 0
 

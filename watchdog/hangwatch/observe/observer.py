@@ -142,12 +142,14 @@ class Observer:
             if target in logs or (is_in_a_test and target.endswith(" (deleted)"))
         ]
 
-    def _find_calls(self, request: Request, seconds: float) -> tuple[FoundCall, ...]:
-        pids = [sample.pid for sample in self._samples({pid for pid, _ in request.calls})]
-        threads = [each for each in request.calls if each[0] in pids and self.may_describe(each[0])]
+    def _find_calls(
+        self, request: Request, read: dict[int, Stack | None], seconds: float
+    ) -> Iterator[FoundCall]:
+        threads = [each for each in request.calls if self.may_describe(each[0])]
         copies = copy_threads(threads, 1, time.monotonic() + seconds, dict(request.manners))
-        own = {pid: [c for p, tid in threads if p == pid for c in copies[tid]] for pid in pids}
-        return tuple(call for pid in pids for call in self.readers[pid].learn_calls(own[pid]))
+        for sample in self._samples({*read, *(pid for pid, _ in threads)}):
+            own = [copy for thread in sample.threads for copy in copies.get(thread.tid, ())]
+            yield from self.readers[sample.pid].learn_calls(read.get(sample.pid), own)
 
     def _native_stack(self, sample: ProcessSample, seconds: float) -> Stack:
         reader = self.readers[sample.pid]
@@ -166,7 +168,7 @@ class Observer:
             for sample in self._samples(request.stacks)
         }
         # Before the tracer, since a thread can have only one.
-        calls = self._find_calls(request, native_seconds)
+        calls = tuple(self._find_calls(request, read, native_seconds))
         threads = [each for each in request.samples if self.may_describe(each[0])]
         sampled = tuple(sample_threads(threads, native_seconds))
         natives = [self._native_stack(s, native_seconds) for s in self._samples(request.native)]

@@ -7,7 +7,7 @@ import resource
 import signal
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 
@@ -25,7 +25,7 @@ from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
-from hangwatch.observe.model import Exit, FoundCall, ProcessSample, ThreadSample, Unseen
+from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Stack, ThreadSample, Unseen
 from hangwatch.observe.privacy import is_private, without_text
 from hangwatch.observe.sleepers import Sleepers
 from hangwatch.observe.stacks import StackReader
@@ -243,19 +243,21 @@ class ProcessReader:
         counts_wakes = bool(procfs.field(status, b"voluntary_ctxt_switches"))
         return self.sleepers.complete(threads, memory, elapsed, counts_wakes=counts_wakes)
 
-    def learn_calls(self, copies: Iterable[Copy]) -> list[FoundCall]:
-        """From stops of its sleepers. `last` gets them too, for the rest of the look."""
-        if self.sleepers is None or self.last is None:
+    def learn_calls(self, stack: Stack | None, copies: Sequence[Copy]) -> list[FoundCall]:
+        """From its Python frames and from stops. `last` gets them too, for the rest of the look."""
+        if (sleepers := self.sleepers) is None or self.last is None:
             return []
+        threads = {thread.tid: thread for thread in self.last.threads}
         with Memory(self.pid) as memory:
-            unwinder = Unwinder(self.pid, memory)
-            found = list(filter(None, (self.sleepers.learn(c, unwinder, memory) for c in copies)))
-        calls = {call.tid: call.blocked for call in found}
-        threads = tuple(
-            msgspec.structs.replace(t, blocked=calls.get(t.tid, t.blocked))
-            for t in self.last.threads
-        )
-        self.last = msgspec.structs.replace(self.last, threads=threads)
+            read = (each for each in (stack.threads if stack else ()) if each.tid in threads)
+            calls = [sleepers.note_write(threads[t.tid or 0], t.writes_to, memory) for t in read]
+            if copies:
+                unwinder = Unwinder(self.pid, memory)
+                calls += [sleepers.learn(copy, unwinder, memory) for copy in copies]
+        found = [call for call in calls if call and call.tid in threads]
+        for call in found:
+            threads[call.tid] = msgspec.structs.replace(threads[call.tid], blocked=call.blocked)
+        self.last = msgspec.structs.replace(self.last, threads=tuple(threads.values()))
         return found
 
     def _read_blocked(

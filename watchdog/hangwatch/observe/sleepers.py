@@ -45,6 +45,7 @@ class Sleepers:
         self._found: dict[int, _Found] = {}
         self._wake_counts: dict[int, int] = {}
         self._old_bytes: dict[int, int] = {}
+        self._writing: dict[int, tuple[Blocked, int]] = {}
 
     def _is_there(self, found: _Found, memory: Memory) -> bool:
         old = found.copy.stack
@@ -57,10 +58,23 @@ class Sleepers:
         found = self._found.get(tid)
         return found.copy if found and self._is_there(found, memory) else None
 
-    def _blocked(self, tid: int, memory: Memory) -> Blocked:
-        if not self.copy(tid, memory):
+    def note_write(self, thread: ThreadSample, fd: int | None, memory: Memory) -> FoundCall | None:
+        """What its Python frame shows, which holds until a write returns or the next look."""
+        self._writing.pop(thread.tid, None)
+        if fd is None or thread.state != "S":
+            return None
+        blocked = decoded(self._pid, SystemCall("write", (fd, 0, 0, 0, 0, 0)), memory)
+        blocked = replace(blocked, is_partial=not blocked.writes)
+        self._writing[thread.tid] = blocked, thread.write_calls
+        return FoundCall(pid=self._pid, tid=thread.tid, blocked=blocked)
+
+    def _blocked(self, thread: ThreadSample, memory: Memory) -> Blocked:
+        writing, calls = self._writing.get(thread.tid, (UNSEEN, None))
+        if calls == thread.write_calls:
+            return writing
+        if not self.copy(thread.tid, memory):
             return UNSEEN
-        found = self._found[tid]
+        found = self._found[thread.tid]
         blocked = decoded(self._pid, found.call, memory)
         found.period = max(found.period, blocked.timeout or 0)
         return blocked
@@ -100,13 +114,13 @@ class Sleepers:
     ) -> tuple[ThreadSample, ...]:
         """With the call of each sleeper and, unless the kernel `counts_wakes`, their estimate."""
         tids = {thread.tid for thread in threads}
-        for known in (self._found, self._wake_counts, self._old_bytes):
+        for known in (self._found, self._wake_counts, self._old_bytes, self._writing):
             for tid in known.keys() - tids:
                 del known[tid]
         woken = set() if counts_wakes else self._wakes.woken(tids, memory)
         completed = []
         for thread in threads:
-            blocked = self._blocked(thread.tid, memory) if thread.state in "STt" else None
+            blocked = self._blocked(thread, memory) if thread.state in "STt" else None
             if thread.tid in woken:
                 self._count_wakes(replace(thread, blocked=blocked), seconds)
             sleeps = self._wake_counts.get(thread.tid, thread.sleeps)

@@ -225,6 +225,7 @@ class _Look:
             found,
             callee=name if name and self._process.libraries and match_callee(name) else None,
             resumes=any(resumes_after_a_stop(each, frame.code.names) for each in names),
+            writes_to=self._heap.written_descriptor(frame),
         )
 
     def _is_moving(self, thread: PyThread) -> bool:

@@ -28,6 +28,7 @@ _STORAGE_BYTES = 1 << 20
 # A call to a dead file server also wakes now and then, to try again.
 _STORAGE_WAKES_PER_SECOND = 4
 _WAKEUP_TOKEN_BYTES = 8
+_SLOW_STARTS_SECONDS = 0.3
 _GPU_MEMORY_PERCENT = 5
 _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
@@ -220,9 +221,11 @@ def children_activity(
     A shell with a `nap`, a `sleep` of its own, is polling unless it also runs something else.
     """
     used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
-    if used >= CHILDREN_COMPUTE_SHARE:
+    # gVisor counts no faults, and takes long to start a program.
+    starting = 0 if after.faults else _SLOW_STARTS_SECONDS / seconds
+    if used - starting >= CHILDREN_COMPUTE_SHARE:
         return {Activity.CHILDREN_COMPUTE}
-    if not after.faults:  # gVisor counts none, so only a trace can tell the two apart.
+    if not after.faults:
         return {Activity.CHILDREN} if used else set()
     faults = after.children_faults - before.children_faults
     is_polling = nap is not None and used < COMPUTE_SHARE * 2 and _only_slept(nap, faults, seconds)
