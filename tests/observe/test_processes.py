@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
+import signal
 import socket
 import sys
 
@@ -124,7 +125,9 @@ def test_a_zombie_with_live_threads_is_alive(sandbox):
 def test_a_timeout_is_read_also_after_a_pause(sandbox, wait, call):
     job = start(sandbox, f"import select, threading, time\nprint(flush=True)\n{wait}")
     assert 800 < blocked_in(job.pid, call).timeout <= 1000
-    assert read_stack(sample(job.pid), native=True, deadline=60).error is None
+    job.send_signal(signal.SIGSTOP)
+    wait_for(lambda: procfs.stat(job.pid).state == "T")
+    job.send_signal(signal.SIGCONT)
     assert 800 < blocked_in(job.pid, call).timeout <= 1000
 
 
@@ -237,7 +240,7 @@ def test_a_trace_follows_an_event_loop_from_a_new_connection_to_its_request(sand
         asyncio.run(serve())
     """,
     )
-    traces = (trace_thread(job.pid, job.pid) for _ in range(20))
+    traces = (trace_thread(job.pid, job.pid, manner="as-it-retries") for _ in range(20))
     assert any(trace.accepted and trace.received for trace in traces)
 
 

@@ -73,11 +73,9 @@ def decode(data: bytes) -> str:
 
 def link(path: str) -> str | None:
     try:
-        target = decode(os.readlink(os.fsencode(path)))
+        return decode(os.readlink(os.fsencode(path)))
     except OSError:
         return None
-    # gVisor's name for a stream that leads out of the sandbox.
-    return target.replace("host:[", "pipe:[host ", 1) if target.startswith("host:[") else target
 
 
 def numbered_entries(folder: str) -> list[int]:

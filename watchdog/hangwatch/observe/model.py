@@ -15,6 +15,8 @@ Library = Literal["torch", "gpu", "mpi"]
 Unseen = Literal["private", "counters", "threads", "descriptors"]
 
 TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
+# gVisor's name for a pipe, socket or terminal that was handed into the sandbox.
+FROM_THE_HOST = "host:"
 
 
 class ThreadSample(Observation, frozen=True, kw_only=True):

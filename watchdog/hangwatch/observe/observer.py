@@ -15,6 +15,7 @@ from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.driver import driver
 from hangwatch.observe.lineage import Lineage
 from hangwatch.observe.model import (
+    FROM_THE_HOST,
     Exit,
     FoundCall,
     Look,
@@ -33,7 +34,7 @@ from hangwatch.observe.recorder.reading import read_recorder
 from hangwatch.observe.samples import copy_threads, sample_threads
 from hangwatch.observe.stacks import read_dump, read_stack
 from hangwatch.observe.strays import find_strays
-from hangwatch.observe.survey import FROM_THE_HOST, Survey
+from hangwatch.observe.survey import Survey
 from hangwatch.observe.variables import current_variables
 
 STACK_DEADLINE = 5.0

@@ -13,10 +13,8 @@ from stat import S_ISCHR
 from hangwatch.linux import jobfiles, procfs, sockets
 from hangwatch.linux.borrowed import ask_sockets
 from hangwatch.linux.unix_peers import possible_peers
-from hangwatch.observe.model import TERMINALS, Resource
+from hangwatch.observe.model import FROM_THE_HOST, TERMINALS, Resource
 
-# gVisor's name for a pipe, socket or terminal that was handed into the sandbox.
-FROM_THE_HOST = "host:"
 _MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 _PID_IN_LOCK_FILE = re.compile(rb"\s*(\d{1,7})\b")
 

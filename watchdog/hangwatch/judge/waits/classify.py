@@ -15,8 +15,10 @@ from hangwatch.libraries.effects import LOCK_CALLS, QUEUE_CALLS, SLEEP_CALLS
 from hangwatch.libraries.matching import WaitMatch, match_polled
 from hangwatch.libraries.rules import COMMUNICATION, Kind, Trait
 from hangwatch.linux.model import Blocked
+from hangwatch.observe.model import FROM_THE_HOST
 
 _TERMINAL = re.compile(r"/dev/(?:tty|pts/|console)")
+_PIPES = ("pipe:", FROM_THE_HOST)
 _RUNTIME = re.compile(r"/(?:libc[.-]|libpthread|ld-musl|libpython|python[\d.]*$)|\.[ch]$")
 # These describe what a whole process is doing, whichever call it is caught in.
 _WHOLE_ROLES = (Kind.POOL, Kind.LAUNCHER, Kind.WORKERS, Kind.IDLE, Kind.INPUT)
@@ -30,10 +32,10 @@ def is_on_terminal(wait: Wait) -> bool:
 def _transfer(blocked: Blocked, base: Wait, stdin: str | None) -> Wait | None:
     names = (*blocked.reads, *blocked.writes)
     # A child's pipe counts for more than a terminal or an input that is polled beside it.
-    others = [name for name in names if name != stdin and name.startswith(("pipe:", "socket:"))]
+    others = [name for name in names if name != stdin and name.startswith((*_PIPES, "socket:"))]
     if not others and any(name == stdin or _TERMINAL.match(name) for name in blocked.reads):
         return replace(base, kind=Kind.INPUT, form=Form.INPUT_READ)
-    if any(name.startswith("pipe:") for name in others):
+    if any(name.startswith(_PIPES) for name in others):
         form = Form.PIPE_READ if blocked.reads else Form.PIPE_WRITE
         return replace(base, kind=Kind.PIPE, form=form)
     if others:
