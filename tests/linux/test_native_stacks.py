@@ -43,6 +43,15 @@ SLEEPS = """
 #include <sys/epoll.h>
 static int sleeps(int set) { return epoll_wait(set, &(struct epoll_event){0}, 1, -1); }
 int main(void) { sleeps(epoll_create1(0)); perror("epoll_wait"); }"""
+SLEEPS_AFTER_DEEP_CALLS = """
+#include <sys/epoll.h>
+static int deep(int left) { return left ? ((int (*volatile)(int))deep)(left - 1) + 1 : 0; }
+static int sleeps(int set) {
+    struct epoll_event events[99];
+    return epoll_wait(set, events, 99, -1) + events[0].events;
+}
+int (*volatile first)(int) = deep, (*volatile second)(int) = sleeps;
+int main(void) { int set = epoll_create1(0); return first(99) + second(set); }"""
 CALLS_A_STUB = """
 #include <ctype.h>
 #include <stdio.h>
@@ -165,3 +174,12 @@ def test_a_broken_library_has_no_names(tmp_path, size):
 )
 def test_demangling(symbol, name):
     assert symbol_tables.demangled(symbol) == name
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O2 -fno-omit-frame-pointer"])
+def test_a_sleeper_is_walked_through_frame_pointers_and_past_old_return_addresses(sandbox, flags):
+    pid = built(sandbox, SLEEPS_AFTER_DEEP_CALLS, *flags.split())
+    wait_for(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text())
+    (samples,) = sample_threads([(pid, pid)], PATIENCE)
+    own = [frame.function for frame in samples.stacks[0].frames if frame.file.endswith("/spins")]
+    assert own == ["sleeps", "main", "_start"]

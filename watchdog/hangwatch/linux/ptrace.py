@@ -25,6 +25,7 @@ _WAIT_ALL, _EVENT_STOP = 0x40000000, 128
 # The kernel's own result for "start this call again, unless a signal's handler runs first".
 _RESTART_UNLESS_HANDLED = -514
 _FIRST_NAP, _LONGEST_NAP = 20e-6, 2e-3
+_LEAVING_SECONDS = 0.05
 
 Write = Callable[[bytes], object]
 # It is given its arguments, and the monotonic time by which it must return.
@@ -35,10 +36,13 @@ _request.argtypes = [ctypes.c_long] * 2 + [ctypes.c_void_p] * 2
 
 
 class Tracee:
-    """`manner` is a `model.Manner`."""
+    """`manner` is a `model.Manner`. `status` is the signal of the stop that the thread is in, with
+    any event in the next byte. It `is_in_a_call` from a call's first stop to its second."""
 
     def __init__(self, tid: int, manner: str, deadline: float) -> None:
         self.tid, self._manner, self.deadline = tid, manner, deadline
+        self.status: int | None = None
+        self.is_in_a_call = False
 
     def may_be_stopped(self) -> bool:
         """Where the kernel does not show its call, whoever asked for the stop has judged that."""
@@ -52,32 +56,22 @@ class Tracee:
         is_allowed = is_retried or self._manner == "anywhere"
         return is_allowed and not sleeps.may_be_cut_short(sleep.call)
 
-    def stop(self) -> int | None:
-        """As `next_stop`, and None too if it may not be traced."""
+    def stop(self) -> bool:
+        """False if it may not be traced, has ended, or has not stopped by the deadline."""
         if _request(_SEIZE, self.tid, None, _MARK_CALLS) != 0:
-            return None
+            return False
         _request(_INTERRUPT, self.tid, None, None)
-        return self.next_stop()
+        return self._await_stop()
 
-    def next_stop(self) -> int | None:
-        """Its signal, with any event in the next byte. None if it has ended, or at the deadline."""
-        # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
-        options, nap = os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG | _WAIT_ALL, _FIRST_NAP
-        try:
-            while os.waitid(os.P_PID, self.tid, options) is None:
-                if time.monotonic() > self.deadline:
-                    return None
-                time.sleep(nap := min(nap * 1.5, _LONGEST_NAP))
-        except ChildProcessError:
-            return None
-        # gVisor's waitid garbles the reason for a stop. This fails unless it is one.
-        if _request(_GET_SIGNAL, self.tid, None, info := ctypes.create_string_buffer(128)) != 0:
-            return None
-        number, _, code = struct.unpack_from("3i", info)
-        if code == AT_A_CALL:
-            return AT_A_CALL
-        self._undo_interruption()
-        return int(code if code >> 8 == _EVENT_STOP else number)
+    def run_to_next_stop(self) -> bool:
+        """That is at the start or the end of a system call, or at a signal."""
+        _request(_SYSCALL, self.tid, None, self._pending_signal())
+        return self._await_stop()
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether somebody has stopped the job. Leaving it then keeps it stopped."""
+        return (status := self.status or 0) >> 8 != 0 and status & 0xFF != signal.SIGTRAP
 
     def registers(self) -> bytes | None:
         found = ctypes.create_string_buffer(REGISTERS.size)
@@ -86,35 +80,61 @@ class Tracee:
         # A 32-bit program has fewer.
         return None if has_failed or vector[1] < struct.calcsize("27Q") else found.raw
 
-    def _undo_interruption(self) -> None:
-        """Have the kernel repeat a call that was begun just before the stop, and failed for it.
+    def release(self) -> None:
+        """Never at the start of a call, which the kernel would take for interrupted.
 
-        A signal that the job ignores fails it too, while it is traced. An event loop is left to
-        try again by itself, since only it knows how much of its timeout is left.
+        One that sleeps in a call stays traced, and is freed unharmed when its tracer ends.
+        """
+        self.deadline = time.monotonic() + _LEAVING_SECONDS
+        if self.status is None and not self.is_in_a_call:
+            _request(_INTERRUPT, self.tid, None, None)
+            self._await_stop()
+        if self.status == AT_A_CALL and self.is_in_a_call:
+            self.run_to_next_stop()
+        if self.status == AT_A_CALL and self._has_failed_for_us():
+            _request(_INTERRUPT, self.tid, None, None)
+            self.deadline = time.monotonic() + _LEAVING_SECONDS
+            self.run_to_next_stop()
+        if self.status is not None:
+            _request(_DETACH, self.tid, None, self._pending_signal())
+
+    def _pending_signal(self) -> int:
+        status = self.status or 0
+        return 0 if status >> 8 or status == AT_A_CALL else status
+
+    def _await_stop(self) -> bool:
+        self.status = None
+        # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
+        options, nap = os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG | _WAIT_ALL, _FIRST_NAP
+        try:
+            while os.waitid(os.P_PID, self.tid, options) is None:
+                if time.monotonic() > self.deadline:
+                    return False
+                time.sleep(nap := min(nap * 1.5, _LONGEST_NAP))
+        except ChildProcessError:
+            return False
+        # gVisor's waitid garbles the reason for a stop. This fails unless it is one.
+        if _request(_GET_SIGNAL, self.tid, None, info := ctypes.create_string_buffer(128)) != 0:
+            return False
+        number, _, code = struct.unpack_from("3i", info)
+        self.status = code if code == AT_A_CALL or code >> 8 == _EVENT_STOP else number
+        if code == AT_A_CALL:
+            self.is_in_a_call = not self.is_in_a_call
+        elif self._has_failed_for_us():
+            _request(_POKE_REGISTER, self.tid, RESULT * 8, _RESTART_UNLESS_HANDLED)
+        return True
+
+    def _has_failed_for_us(self) -> bool:
+        """Whether its call has ended with EINTR, and the kernel should be told to repeat it.
+
+        A stop does that to a call that was begun just before, and so does a signal that the job
+        ignores, while it is traced. An event loop is left to try again by itself, since only it
+        knows how much of its timeout is left.
         """
         call = system_call(registers) if (registers := self.registers()) and not IS_ARM else None
         if call is None or call.result != -errno.EINTR or call.name not in sleeps.MAY_FAIL:
-            return
-        if not (self._manner == "as-it-retries" and call.name in sleeps.EPOLLS):
-            _request(_POKE_REGISTER, self.tid, RESULT * 8, _RESTART_UNLESS_HANDLED)
-
-    def run_to_next_call(self, status: int) -> int | None:
-        """From the stop with this status, to the start or the end of a system call, or a signal."""
-        _request(_SYSCALL, self.tid, None, _signal_in(status))
-        return self.next_stop()
-
-    def release(self, status: int) -> None:
-        _request(_DETACH, self.tid, None, _signal_in(status))
-
-
-def _signal_in(status: int) -> int:
-    """The one that the thread was about to get."""
-    return 0 if status >> 8 or status == AT_A_CALL else status
-
-
-def is_suspension(status: int) -> bool:
-    """Whether somebody has stopped the job. Leaving it then keeps it stopped."""
-    return bool(status >> 8) and status & 0xFF != signal.SIGTRAP
+            return False
+        return not (self._manner == "as-it-retries" and call.name in sleeps.EPOLLS)
 
 
 def run_as_a_process(program: Program) -> None:

@@ -68,11 +68,11 @@ def as_it_lies(tid: int) -> bytes:
 
 
 def _copy(tracee: ptrace.Tracee) -> bytes:
-    if not tracee.may_be_stopped() or (status := tracee.stop()) is None:
+    if not tracee.may_be_stopped() or not tracee.stop():
         return as_it_lies(tracee.tid)
     values = tracee.registers()
     copy = _packed(tracee.tid, values, is_stopped=True) if values else b""
-    tracee.release(status)
+    tracee.release()
     return copy
 
 

@@ -24,6 +24,7 @@ MAX_SLEEPS = 4
 # How long it goes on once it has seen a turn, or the last path that it had not seen before.
 LINGER_SECONDS = 0.6
 _RETRY_SECONDS = 0.002
+_NO_CALL = SystemCall("", (0,) * 6)
 _MAX_BYTES = 4096
 _MAX_LINES_MOVED = 64
 _MAX_LINES = 4
@@ -161,20 +162,14 @@ def _calls(tracee: ptrace.Tracee) -> Iterator[tuple[SystemCall, bool]]:
         if time.monotonic() > tracee.deadline:
             return
         time.sleep(_RETRY_SECONDS)
-    status, begun = tracee.stop(), None
-    try:
-        while status is not None and not ptrace.is_suspension(status):
-            if status == ptrace.AT_A_CALL:
-                if (values := tracee.registers()) is None or time.monotonic() > tracee.deadline:
-                    return
-                call = system_call(values) or SystemCall("", (0,) * 6)
-                # On arm64 the result has replaced the first argument.
-                yield (begun._replace(result=call.result), True) if begun else (call, False)
-                begun = None if begun else call
-            status = tracee.run_to_next_call(status)
-    finally:
-        if status is not None:
-            tracee.release(status)
+    begun, is_stopped = _NO_CALL, tracee.stop()
+    while is_stopped and not tracee.is_suspended and time.monotonic() < tracee.deadline:
+        if tracee.status == ptrace.AT_A_CALL:
+            call = (system_call(values) if (values := tracee.registers()) else None) or _NO_CALL
+            # On arm64 the result has replaced the first argument.
+            begun = call if tracee.is_in_a_call else begun._replace(result=call.result)
+            yield begun, not tracee.is_in_a_call
+        is_stopped = tracee.run_to_next_stop()
 
 
 def _trace(tracee: ptrace.Tracee, memory: Memory, write: ptrace.Write) -> None:
@@ -205,9 +200,12 @@ def _trace(tracee: ptrace.Tracee, memory: Memory, write: ptrace.Write) -> None:
 
 
 def trace(arguments: Sequence[str], deadline: float, write: ptrace.Write) -> None:
-    tid, manner = int(arguments[0]), arguments[1]
-    with Memory(tid) as memory:
-        _trace(ptrace.Tracee(tid, manner, deadline), memory, write)
+    tracee = ptrace.Tracee(int(arguments[0]), arguments[1], deadline)
+    try:
+        with Memory(tracee.tid) as memory:
+            _trace(tracee, memory, write)
+    finally:
+        tracee.release()
 
 
 def main() -> None:
