@@ -28,7 +28,7 @@ _STORAGE_BYTES = 1 << 20
 # A call to a dead file server also wakes now and then, to try again.
 _STORAGE_WAKES_PER_SECOND = 4
 _WAKEUP_TOKEN_BYTES = 8
-_SLOW_STARTS_SECONDS = 0.3
+_SLOW_STARTS_NS = 300_000_000
 _GPU_MEMORY_PERCENT = 5
 _EVENT_CALLS = ("futex", "read", "write", "poll", "accept", "flock")
 
@@ -213,6 +213,12 @@ def _only_slept(nap: ProcessSample, faults: int, seconds: float) -> bool:
     return not nap.faults or faults <= 1.8 * nap.faults * naps
 
 
+def is_more_than_starting(process: ProcessSample, cpu_ns: int, seconds: float) -> bool:
+    """Whether new programs have computed. Under gVisor, merely starting a few is dear."""
+    is_slow = any(thread.is_coarse for thread in process.threads)
+    return cpu_ns - is_slow * _SLOW_STARTS_NS >= CHILDREN_COMPUTE_SHARE * seconds * 1e9
+
+
 def children_activity(
     before: ProcessSample, after: ProcessSample, seconds: float, nap: ProcessSample | None
 ) -> set[Activity]:
@@ -221,11 +227,9 @@ def children_activity(
     A shell with a `nap`, a `sleep` of its own, is polling unless it also runs something else.
     """
     used = (after.children_cpu_ns - before.children_cpu_ns) / (seconds * 1e9)
-    # gVisor counts no faults, and takes long to start a program.
-    starting = 0 if after.faults else _SLOW_STARTS_SECONDS / seconds
-    if used - starting >= CHILDREN_COMPUTE_SHARE:
+    if is_more_than_starting(after, after.children_cpu_ns - before.children_cpu_ns, seconds):
         return {Activity.CHILDREN_COMPUTE}
-    if not after.faults:
+    if not after.faults:  # gVisor counts none.
         return {Activity.CHILDREN} if used else set()
     faults = after.children_faults - before.children_faults
     is_polling = nap is not None and used < COMPUTE_SHARE * 2 and _only_slept(nap, faults, seconds)

@@ -44,14 +44,17 @@ def _of_retries(process: ProcessHistory, thread: ThreadHistory) -> tuple[Excuses
     deeds, blocked = process.deeds_of(thread), thread.sample.blocked
     is_pausing = thread.has_state and blocked is not None and blocked.call == "sleep"
     doubted = LIGHT | {Activity.BULK_READ} if is_pausing else LIGHT
-    if thread.rested_in and thread.rested_in.is_unseen:
-        doubted |= _UNSATURATED  # How often it wakes is not known yet.
+    # Under gVisor a fork is dear, and only a stop shows how often a thread wakes.
+    forks_slowly = thread.sample.is_coarse and Activity.CHILDREN in thread.last
+    if forks_slowly or (thread.rested_in and thread.rested_in.is_unseen):
+        doubted |= _UNSATURATED
     doubts = dict.fromkeys(doubted, process.first_seen)
     if deeds.vain_since is None:
         return {}, doubts
     kinds = set(LIGHT if deeds.is_retrying else _RESTLESS)
     probes = polled_probes(thread)
-    if probes and all(probe.kind == "address" for probe in probes):
+    only_connects = bool(probes) and all(probe.kind == "address" for probe in probes)
+    if only_connects or (forks_slowly and deeds.is_turned_away):
         kinds |= _UNSATURATED
     elif thread.has_state and not probes:
         kinds.discard(Activity.FILES)

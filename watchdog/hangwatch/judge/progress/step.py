@@ -59,7 +59,7 @@ class Step:
             self._begin_thread(process, thread)
         self._follow_tests(process)
         self._follow_beats(process, None)
-        if is_newborn and sample.cpu_ns >= activity.CHILDREN_COMPUTE_SHARE * self.seconds * 1e9:
+        if is_newborn and activity.is_more_than_starting(sample, sample.cpu_ns, self.seconds):
             process.marks[Activity.BUSY] = self.now
         if is_newborn and parent and parent.pid not in self.napping:
             self._credit_awake_threads(parent, {Activity.CHILDREN})
