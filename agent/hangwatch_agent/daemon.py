@@ -208,7 +208,7 @@ def serve(load: Callable[[], Config]) -> None:
         if publish := config.policy.settings.publish:
             reporter.log(f"publishing at {publish}")
         if obstacle := stack_obstacle():
-            reporter.warn(f"stacks will not be readable: {obstacle}")
+            reporter.warn(str(obstacle))
         daemon = stack.enter_context(contextlib.closing(Daemon(config, places, reporter, metrics)))
         Server(control.socket, reporter.archive, daemon.status, daemon.recollection)
         daemon.run(signals, load)

@@ -8,9 +8,9 @@ from hangwatch.bus.control import ProcessStatus, UnitStatus
 from hangwatch.explain.signs import sign_text
 from hangwatch.judge.judge import Assessment
 from hangwatch.linux import procfs
-from hangwatch.linux.access import may_trace_anything
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.table import ProcessTable
+from hangwatch.linux.tracing import is_capable
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.lineage import Lineage
 from hangwatch.orphans.model import Identity, JobRecord
@@ -96,7 +96,7 @@ class JobWatch:
             self._reporter,
             restraint=Restraint(self._fuse.admit, self.policy.dry_run),
             # Yama has room for one tracer, which a user's `attach` may need.
-            tracer_pid=0 if may_trace_anything() else os.getpid(),
+            tracer_pid=0 if is_capable() else os.getpid(),
             ledger=None,
         )
 

@@ -20,7 +20,7 @@ from hangwatch.explain.notes import no_stall
 from hangwatch.explain.signs import sign_text
 from hangwatch.incident.model import Incident
 from hangwatch.judge.decision import Reason, spare
-from hangwatch.linux import procfs
+from hangwatch.linux import place, procfs
 from hangwatch.linux.access import require_own_proc, stack_obstacle
 from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
@@ -52,9 +52,8 @@ def _find(pid: int) -> Stat:
         raise HangwatchError(f"process {pid} is a kernel thread or hangwatch itself")
     uid = procfs.number(status, b"Uid")
     if uid != os.getuid() and procfs.link(f"/proc/{pid}/cwd") is None:
-        raise HangwatchError(
-            f"process {pid} belongs to another user (uid {uid}); attach as that user or as root"
-        )
+        remedy = f"attach as that user, or {place.here().to_gain_capability()}"
+        raise HangwatchError(f"process {pid} belongs to another user (uid {uid}); {remedy}")
     return stat
 
 
@@ -141,7 +140,7 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with start_reporting(settings) as (reporter, ledger):
         if obstacle := stack_obstacle(pid):
-            reporter.warn(f"stacks will not be readable: {obstacle}")
+            reporter.warn(str(obstacle))
         reserve.fill()
         is_ours = origin.job.uid == os.getuid() and not once
 

@@ -1,43 +1,33 @@
-"""Whether processes and their stacks will be readable here, and the remedy where not."""
+"""Whether processes and their stacks will be readable here; where not, the loss and the remedy."""
 
-import ctypes
-import errno
 import os
 import re
 from typing import NamedTuple
 
 from hangwatch.errors import HangwatchError
-from hangwatch.linux import procfs
+from hangwatch.linux import place, procfs
+from hangwatch.linux.place import Place
+from hangwatch.linux.seccomp import Call, is_filtered
 from hangwatch.linux.tools import py_spy_path
+from hangwatch.linux.tracing import is_capable
 
-_CAP_SYS_PTRACE = 19
-_CONTAINER_REMEDY = "start the container with --cap-add SYS_PTRACE, or allow ptrace in seccomp"
+_YAMA_MODES = {
+    1: "opens a process only to its ancestors",
+    2: "opens a process only to those with CAP_SYS_PTRACE",
+    3: "forbids all tracing",
+}
+
+NO_STACKS = "stacks will not be readable, so causes and culprits will be vaguer"
+NO_OLD_PYTHONS = "stacks of a Python outside 3.9 to 3.14 will not be readable"
 
 
 class Obstacle(NamedTuple):
     problem: str
     remedy: str
+    loss: str = NO_STACKS
 
     def __str__(self) -> str:
-        return f"{self.problem}; to fix it, {self.remedy}"
-
-
-def yama_obstacle(scope: str, is_privileged: bool) -> Obstacle | None:
-    """`scope` is the content of /proc/sys/kernel/yama/ptrace_scope."""
-    if scope == "3":
-        return Obstacle(
-            "Yama forbids all tracing (ptrace_scope is 3)",
-            "set kernel.yama.ptrace_scope=0 in /etc/sysctl.d and reboot",
-        )
-    if scope not in ("1", "2") or is_privileged:
-        return None
-    allowed = (
-        " except of processes that load hangwatch or its pytest plugin" if scope == "1" else ""
-    )
-    return Obstacle(
-        f"Yama forbids tracing (ptrace_scope is {scope}){allowed}",
-        "run `sudo sysctl kernel.yama.ptrace_scope=0`, or run hangwatch as root",
-    )
+        return f"{self.loss}: {self.problem}; to fix it, {self.remedy}"
 
 
 def require_own_proc() -> None:
@@ -49,41 +39,84 @@ def require_own_proc() -> None:
         )
 
 
-def may_trace_anything() -> bool:
-    capabilities = procfs.number(procfs.read("/proc/self/status"), b"CapEff", base=16)
-    return bool(capabilities >> _CAP_SYS_PTRACE & 1)
+def yama_obstacle(
+    scope: int, where: Place, *, is_capable: bool, is_ancestor: bool
+) -> Obstacle | None:
+    """`scope` is Yama's mode. `is_ancestor` is whether the reader is one of its target's."""
+    needed = int(is_ancestor)
+    if scope <= needed or (is_capable and scope < 3):
+        return None
+    problem = f"Yama {_YAMA_MODES[min(scope, 3)]} (ptrace_scope is {scope})"
+    return Obstacle(problem, where.to_pass_yama(scope, 1 if is_capable else needed))
 
 
-def _reading_memory_is_filtered() -> bool:
-    """py-spy reads with process_vm_readv, which needs no permission for our own pid."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    failed = libc.process_vm_readv(os.getpid(), None, 0, None, 0, 0) != 0
-    return failed and ctypes.get_errno() in (errno.EPERM, errno.ENOSYS, errno.EACCES)
+def yama_obstacle_here(*, is_ancestor: bool) -> Obstacle | None:
+    if not (scope := int(procfs.read(place.YAMA_SCOPE) or 0)):
+        return None
+    return yama_obstacle(scope, place.here(), is_capable=is_capable(), is_ancestor=is_ancestor)
 
 
-def stack_obstacle(pid: int | None = None) -> Obstacle | None:
-    """What is known without starting py-spy; about `pid` too, if it is given."""
-    if py_spy_path() is None:
-        return Obstacle(
-            "py-spy is not installed beside hangwatch",
-            "run `pip install py-spy` in hangwatch's environment",
-        )
-    scope = procfs.decode(procfs.read("/proc/sys/kernel/yama/ptrace_scope")).strip()
-    if obstacle := yama_obstacle(scope, may_trace_anything()):
-        return obstacle
-    if _reading_memory_is_filtered():
-        return Obstacle("a system-call filter forbids reading other processes", _CONTAINER_REMEDY)
+def filter_obstacle(call: Call, loss: str) -> Obstacle | None:
+    if not is_filtered(call):
+        return None
+    return Obstacle(f"a seccomp filter forbids {call}", place.here().to_allow_call(call), loss)
+
+
+def unexplained_obstacle(problem: str, loss: str = NO_STACKS) -> Obstacle:
+    """For a refusal that is neither Yama's nor seccomp's."""
+    return Obstacle(problem, place.here().to_pass_security_module(), loss)
+
+
+def no_tracing() -> str:
+    """What is lost where memory can be read, and no thread can be stopped."""
+    loss = "a spinning thread's native stack, and what a loop polls and prints, will be unknown"
+    shows_calls = os.path.exists("/proc/self/syscall")
+    return loss if shows_calls else f"{loss}, as will the call that a thread sleeps in"
+
+
+def missing_py_spy() -> Obstacle | None:
+    if py_spy_path():
+        return None
+    remedy = "run `pip install py-spy` in hangwatch's environment"
+    return Obstacle("py-spy is not installed beside hangwatch", remedy, NO_OLD_PYTHONS)
+
+
+def is_memory_closed(pid: int) -> bool:
     try:
-        if pid is not None:
-            os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
-    except PermissionError:
-        remedy = "run hangwatch as root or with CAP_SYS_PTRACE (in Docker, --cap-add SYS_PTRACE)"
-        return Obstacle(f"the memory of pid {pid} may not be read", remedy)
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _is_memory_ours(pid: int) -> bool:
+    """That of a process which is not dumpable is root's."""
+    try:
+        return os.stat(f"/proc/{pid}/mem").st_uid == os.geteuid()
     except OSError:
-        pass
-    return None
+        return False
 
 
-def tracing_remedy() -> str:
-    obstacle = stack_obstacle()
-    return obstacle.remedy if obstacle else _CONTAINER_REMEDY
+def _reading_obstacle(pid: int | None, is_ancestor: bool) -> Obstacle | None:
+    yama = yama_obstacle_here(is_ancestor=is_ancestor)
+    if yama and not is_ancestor and yama_obstacle_here(is_ancestor=True) is None:
+        yama = yama._replace(remedy=f"start the job with `hangwatch run`, or {yama.remedy}")
+    if pid is None or not is_memory_closed(pid):
+        return yama
+    problem = f"the memory of pid {pid} may not be read"
+    if is_capable():
+        return yama or unexplained_obstacle(problem)
+    # No setting of Yama's opens another user's process, or one that is not dumpable.
+    if yama and _is_memory_ours(pid):
+        return yama
+    return Obstacle(problem, place.here().to_gain_capability())
+
+
+def stack_obstacle(pid: int | None = None, *, is_ancestor: bool = False) -> Obstacle | None:
+    """The worst that is known before a job is watched; about its root `pid` too, if given."""
+    is_ancestor = is_ancestor or (pid is not None and os.getpid() in procfs.ancestors(pid))
+    return (
+        _reading_obstacle(pid, is_ancestor)
+        or filter_obstacle("ptrace", no_tracing())
+        or missing_py_spy()
+    )

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from hangwatch.linux import procfs
 from hangwatch.linux.reserve import reserve
+from hangwatch.linux.seccomp import is_filtered
 from hangwatch.linux.tools import own_tool, run_tool
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ def run_tracing(
     program: "Program", tool: Sequence[str], pid: int, arguments: Sequence[object], seconds: float
 ) -> bytes:
     """What `program` writes. `tool` starts it as a process, and `pid` is one of its targets."""
-    if _takes_an_ancestor(pid):
+    # A filter may kill whoever calls ptrace, which must then not be us.
+    if _takes_an_ancestor(pid) and not is_filtered("ptrace"):
         return in_a_thread(program, [*map(str, arguments)], seconds)
     try:
         return run_tool(own_tool(tool, seconds, *arguments), seconds + _START_SECONDS).output

@@ -176,10 +176,11 @@ class Supervisor:
     def run(self) -> int:
         """The exit code."""
         child = self._child
+        obstacle = stack_obstacle(is_ancestor=True)
         self._start_watching()
         self._inheritance.let_go()
-        if obstacle := stack_obstacle():
-            self._reporter.warn(f"stacks will not be readable: {obstacle}")
+        if obstacle:
+            self._reporter.warn(str(obstacle))
         cleared = self._await_job()
         was_cleared = cleared is not None
         self._finish_watching(cleared or ())
