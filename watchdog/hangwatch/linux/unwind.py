@@ -77,6 +77,8 @@ def _decoded(common: bytes, own: bytes, offset: int) -> _Rules | None:
             io.BytesIO(data), len(data), 0, structs, for_eh_frame=True
         ).get_entries()
         cie, fde = entries
+        # DW_CFA_GNU_args_size changes no rule, and pyelftools fails on it.
+        fde.instructions = [i for i in fde.instructions if i.opcode != 0x2E]
         named = {i.args[0] for i in fde.instructions if i.opcode in _SETS_A_RULE}
         if len(named) > _MAX_REGISTERS or offset >= fde["address_range"]:
             return None
