@@ -1,7 +1,8 @@
 """Commands in a container: PID, mount and network namespaces, and an overlay as the root.
 
 Its files begin as a copy of this machine's. The folder that it is started in is at `VOLUME`, behind
-an absolute link, and the system's Python is at `PYTHON`, where the machine has none.
+an absolute link. The system's Python is at `PYTHON`, where the machine has none, and the packages of
+these tests are at `PACKAGES`.
 """
 
 import functools
@@ -12,7 +13,7 @@ import sysconfig
 
 import pytest
 
-VOLUME, PYTHON = "/job", "/opt/distribution/python3"
+VOLUME, PYTHON, PACKAGES = "/job", "/opt/distribution/python3", "/srv/site-packages"
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # What the shipped unit leaves to the agent.
 AS_THE_UNIT = [
@@ -32,7 +33,9 @@ _SET_UP = f"""
     mount --rbind /dev dev && mount -t tmpfs none dev/shm
     mount -t devpts -o newinstance,ptmxmode=666 none dev/pts && mount --bind dev/pts/ptmx dev/ptmx
     mount -t proc none proc
-    mkdir -p srv/packages && mount --bind {sysconfig.get_path("purelib")} srv/packages
+    mkdir .{PACKAGES} && mount --bind {sysconfig.get_path("purelib")} .{PACKAGES}
+    mount -t tmpfs none tmp
+    echo "::ffff:127.0.0.1 localhost" >>etc/hosts
     pivot_root . mnt && cd {VOLUME} && umount --lazy /mnt
     ip link set lo up
     exec "$@"
