@@ -1,8 +1,8 @@
 """Commands in a container: PID, mount and network namespaces, and an overlay as the root.
 
 Its files begin as a copy of this machine's. The folder that it is started in is at `VOLUME`, behind
-an absolute link. The system's Python is at `PYTHON`, where the machine has none, and the packages of
-these tests are at `PACKAGES`.
+an absolute link. The system's Python is at `PYTHON`, where the machine has none, and the packages
+of these tests are at `PACKAGES`.
 """
 
 import functools

@@ -49,7 +49,11 @@ def test_no_path_leads_out_of_a_container(sandbox, first_uid):
     (sandbox.folder / "absolute").symlink_to("/tmp/file")
     (sandbox.folder / "upward").symlink_to("../../../../../tmp/file")
     (sandbox.folder / "magic").symlink_to(f"/proc/self/root{outside}")
-    script = "printf own >/tmp/file && echo && exec sleep 999"
+    script = """
+        set -e; umask 077; printf own >/tmp/file
+        mkdir /tmp/home; printf user >/tmp/home/file; chown -R 1000:1000 /tmp/home
+        echo; exec sleep 999
+    """
     outer = sandbox.start(
         *container(first_uid=first_uid), "sh", "-c", script, stdout=subprocess.PIPE
     )
@@ -60,6 +64,7 @@ def test_no_path_leads_out_of_a_container(sandbox, first_uid):
         "/job/absolute": b"own",
         "upward": b"own",
         "magic": None,
+        "/tmp/home/file": b"user",
         "private": None if first_uid else b"text",
     }
     assert {path: jobfiles.read_file(job.pid, path, 100) for path in expected} == expected

@@ -11,6 +11,8 @@ import os
 import stat
 import struct
 
+from hangwatch.linux import procfs
+
 _MAX_LINKS = 40
 _CURRENT_FOLDER, _FROM_THE_CACHE, _INODE_WANTED = -100, 0x4000, 0x100
 _INODE_AND_DEVICE = struct.Struct("32xQ96xII")
@@ -23,8 +25,23 @@ def reopen_if_regular(handle: int, flags: int) -> int | None:
     return os.open(f"/proc/self/fd/{handle}", flags | os.O_NONBLOCK | os.O_NOCTTY)
 
 
-def _is_readable(status: os.stat_result, uid: int, other_bit: int) -> bool:
-    return uid in (0, status.st_uid) or bool(status.st_mode & other_bit)
+def _mapped(pid: int, kind: str) -> dict[int, range]:
+    """Our numbers for the users or groups of its namespace, by the first of its own."""
+    lines = procfs.read(f"/proc/{pid}/{kind}_map", 1 << 14).splitlines()
+    rows = (map(int, line.split()) for line in lines)
+    return {inner: range(outer, outer + count) for inner, outer, count in rows}
+
+
+def _is_readable(status: os.stat_result, pid: int, uid: int, other_bit: int) -> bool:
+    if uid in (0, status.st_uid) or status.st_mode & other_bit:
+        return True
+    # The root of a user namespace has every right to the files of that namespace's users.
+    users, groups = _mapped(pid, "uid"), _mapped(pid, "gid")
+    return (
+        uid in users.get(0, range(0))[:1]
+        and any(status.st_uid in each for each in users.values())
+        and any(status.st_gid in each for each in groups.values())
+    )
 
 
 def open_descriptor(pid: int, fd: int, flags: int = os.O_RDONLY) -> int | None:
@@ -40,7 +57,7 @@ def open_descriptor(pid: int, fd: int, flags: int = os.O_RDONLY) -> int | None:
     try:
         uid = owner(pid)
         other_bit = stat.S_IROTH if flags & os.O_ACCMODE == os.O_RDONLY else 0
-        if uid != os.geteuid() and not _is_readable(os.fstat(handle), uid, other_bit):
+        if uid != os.geteuid() and not _is_readable(os.fstat(handle), pid, uid, other_bit):
             return None
         return reopen_if_regular(handle, flags)
     except OSError:
@@ -68,16 +85,16 @@ def _is_at(handle: int, other: int) -> bool:
     return os.path.samestat(os.fstat(handle), os.fstat(other))
 
 
-def _walk(root: int, start: int, path: str, uid: int) -> int:
+def _walk(pid: int, root: int, start: int, path: str) -> int:
     """One name at a time, since the kernel would begin an absolute link at our own root."""
-    is_ours = uid == os.geteuid()
+    is_ours = (uid := owner(pid)) == os.geteuid()
     follows_links = is_ours or not os.path.samestat(os.fstat(root), os.stat("/"))
     handle, parts, links = os.dup(start), path.split("/")[::-1], 0
     try:
         while parts:
             if (part := parts.pop()) in ("", ".") or (part == ".." and _is_at(handle, root)):
                 continue
-            if not (is_ours or _is_readable(os.fstat(handle), uid, stat.S_IXOTH)):
+            if not (is_ours or _is_readable(os.fstat(handle), pid, uid, stat.S_IXOTH)):
                 raise PermissionError(path)
             previous, handle = handle, os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=handle)
             try:
@@ -111,7 +128,7 @@ def locate(pid: int, path: str) -> int:
         start = root
         if not path.startswith("/"):
             stack.callback(os.close, start := os.open(f"/proc/{pid}/cwd", os.O_PATH))
-        return _walk(root, start, path, owner(pid))
+        return _walk(pid, root, start, path)
 
 
 def read_file(pid: int, path: str, limit: int) -> bytes | None:
@@ -123,7 +140,7 @@ def read_file(pid: int, path: str, limit: int) -> bytes | None:
     try:
         status = os.fstat(handle)
         # Size 0 also rules out /proc's files, which may block or describe the reader.
-        if not status.st_size or not _is_readable(status, owner(pid), stat.S_IROTH):
+        if not status.st_size or not _is_readable(status, pid, owner(pid), stat.S_IROTH):
             return None
         if (fd := reopen_if_regular(handle, os.O_RDONLY)) is None:
             return None
