@@ -19,6 +19,7 @@ from hangwatch.explain.describe import describe_processes, stack_groups
 from hangwatch.explain.notes import no_stall
 from hangwatch.explain.signs import sign_text
 from hangwatch.incident.model import Incident
+from hangwatch.injob.restart import takes_an_ancestor
 from hangwatch.judge.decision import Reason, spare
 from hangwatch.linux import place, procfs
 from hangwatch.linux.access import require_own_proc, stack_obstacle
@@ -38,6 +39,10 @@ from hangwatch.watch.watcher import SHORT_INTERVAL, Watcher
 ONCE_SECONDS = 3.0
 _ONCE_LIMIT_SECONDS = 20.0
 _EXIT_POLL_SECONDS = 0.1
+_BESIDE_PYTEST = (
+    "the programs that tests start will have no stacks, since Yama shows them only to an ancestor "
+    "and this pytest could not be restarted below one; to fix it, use `hangwatch run -- COMMAND`"
+)
 
 
 def _find(pid: int) -> Stat:
@@ -139,7 +144,9 @@ def command(pid: int, once: bool, for_pytest: bool, **flags: object) -> int:
     # Leaving never harms the job, so being told to stop is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with start_reporting(settings) as (reporter, ledger):
-        if obstacle := stack_obstacle(pid):
+        if for_pytest and takes_an_ancestor():
+            reporter.warn(_BESIDE_PYTEST)
+        elif obstacle := stack_obstacle(pid):
             reporter.warn(str(obstacle))
         reserve.fill()
         is_ours = origin.job.uid == os.getuid() and not once

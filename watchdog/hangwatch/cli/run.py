@@ -1,5 +1,6 @@
 """`hangwatch run`."""
 
+import contextlib
 import errno
 import os
 
@@ -18,18 +19,29 @@ from hangwatch.watch.run.supervisor import Supervisor
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
 
 
+def _guarding_start(for_pytest: bool) -> contextlib.AbstractContextManager[None]:
+    if not for_pytest:
+        return contextlib.nullcontext()
+    from hangwatch.injob.restart import back_to_pytest_on_failure
+
+    return back_to_pytest_on_failure()
+
+
 @click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--for-pytest", is_flag=True, hidden=True)
 @setting_flags()
 @click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def command(job: tuple[str, ...], **flags: object) -> int:
+def command(job: tuple[str, ...], for_pytest: bool, **flags: object) -> int:
     """Run a command and watch it."""
     if not job:
         raise HangwatchError("no command was given; write: hangwatch run [OPTIONS] -- COMMAND...")
     defaults = Settings(on_stall="auto", incident_dir=UNNAMED)
-    settings = load_settings(flags, defaults, runs_the_checkout=True)
-    inheritance = Inheritance()
-    block_signals()
-    with start_reporting(settings) as (reporter, ledger):
+    with contextlib.ExitStack() as stack:
+        with _guarding_start(for_pytest):
+            settings = load_settings(flags, defaults, runs_the_checkout=True)
+            inheritance = Inheritance(stand_in=for_pytest)
+            block_signals()
+            reporter, ledger = stack.enter_context(start_reporting(settings))
         try:
             supervisor = Supervisor(job, settings, reporter, ledger, inheritance)
         except OSError as error:
@@ -38,8 +50,8 @@ def command(job: tuple[str, ...], **flags: object) -> int:
             reporter.tell(f"hangwatch: cannot run {printable(job[0])}: {reason}\n")
             return NOT_FOUND if is_missing else CANNOT_EXECUTE
         code = supervisor.run()
-    if supervisor.must_die_of_interrupt(code):
-        caller.pass_on_interrupt()
+    if number := supervisor.fatal_signal(code):
+        caller.die_of(number)
     # Everything is written and closed. Python's own shutdown would only delay the caller, and
     # under the job's PYTHONINSPECT it would lose the code.
     os._exit(code)

@@ -13,13 +13,23 @@ GREETING_SECONDS = 20.0
 _POLL_SECONDS = 0.01
 
 
+def own_command(*arguments: str) -> list[str]:
+    # With -m, Python itself would import from the job's working folder.
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    return [sys.executable, package, *arguments]
+
+
+def warn(text: str) -> None:
+    # Not a Python warning, which `-W error` would turn into a failed run.
+    print(f"hangwatch: warning: {text}", file=sys.stderr)
+
+
 def start_watcher() -> None:
     """Return once the watcher has greeted us, so that workers inherit its variables."""
     try:
         pid = _start_and_await_greeting()
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        # Not a Python warning, which `-W error` would turn into a failed run.
-        print(f"hangwatch: warning: going on without a watcher: {error}", file=sys.stderr)
+        warn(f"going on without a watcher: {error}")
         return
     os.environ[WATCHER_VARIABLE] = str(pid)
     if outlet.watchers.ledger:
@@ -27,9 +37,7 @@ def start_watcher() -> None:
 
 
 def _start_and_await_greeting() -> int:
-    # With -m, Python itself would import from the job's working folder.
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    command = [sys.executable, package, "attach", str(os.getpid()), "--for-pytest"]
+    command = own_command("attach", str(os.getpid()), "--for-pytest")
     lifeline, held_by_watcher = os.pipe()
     with open(lifeline, "rb") as closed_on_exit:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Generator
 
 import pytest
 
@@ -21,6 +22,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Watch this run for hangs, and fail a stuck test instead of waiting for it.",
     )
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
+    """The outermost wrapper runs before output is captured, and before any conftest file."""
+    options = vars(early_config.known_args_namespace)
+    stands_down = _ON_TERMINAL and (options.get("usepdb") or options.get("trace"))
+    if options.get("hangwatch") and not (stands_down or os.environ.get(WATCHER_VARIABLE)):
+        from hangwatch.injob import restart
+
+        if restart.takes_an_ancestor():
+            restart.restart_under_watcher()
+    yield
 
 
 def pytest_configure(config: pytest.Config) -> None:

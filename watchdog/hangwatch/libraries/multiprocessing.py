@@ -34,6 +34,7 @@ LIBRARY = Library(
         CodeRule(CodeRole.POOL_MANAGER, r"(?:concurrent/futures/process|loky/process_executor)\.py:"),
         CodeRule(CodeRole.QUEUE_FEEDER, r"/queues\.py:"),
         CodeRule(CodeRole.MULTIPROCESSING_CHILD, r"/(?:multiprocessing|loky/backend)/process\.py:_bootstrap$"),
+        CodeRule(CodeRole.FORKS, r"/multiprocessing/(?:popen_fork\.py:_launch|forkserver\.py:_serve_one)$"),
         CodeRule(CodeRole.SPAWNED_CHILD, r"/multiprocessing/spawn\.py:spawn_main$"),
         CodeRule(CodeRole.EXITS, r"/multiprocess(?:ing)?/util\.py:_exit_function$"),
         CodeRule(CodeRole.BACKGROUND, r"/pool\.py:_handle_(?:workers|results)"),

@@ -37,6 +37,7 @@ LIBRARY = Library(
     ),
     code=(
         CodeRule(CodeRole.RUNS_TESTS, r"pytest_runtestloop$"),
+        CodeRule(CodeRole.FORKS, r"/forkedfunc\.py:_child$"),
         CodeRule(CodeRole.FORKS_TESTS, r"/pytest_forked/"),
         CodeRule(CodeRole.BACKGROUND, r"execnet/gateway_base\.py:_thread_receiver|pytest_(?:timeout|rerunfailures)\.py:"),
     ),

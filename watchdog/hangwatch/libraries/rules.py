@@ -103,6 +103,7 @@ class CodeRole(enum.Enum):
     REQUEST_HANDLER = enum.auto()  # A server's thread.
     POOL_WORKER = enum.auto()  # A process that runs a pool's tasks.
     MULTIPROCESSING_CHILD = enum.auto()
+    FORKS = enum.auto()  # It forks, and the child does its work inside this call.
     EXITS = enum.auto()  # A library's exit handler.
     SPAWNED_CHILD = enum.auto()  # A multiprocessing child that began as a new interpreter.
     NUMBERS_ITS_CHILDREN = enum.auto()  # A child whose index is this call's integer argument.

@@ -33,7 +33,8 @@ class Obstacle(NamedTuple):
 def require_own_proc() -> None:
     """A pid that is read in another namespace's /proc names a stranger when it is signalled."""
     status = procfs.read("/proc/self/status")
-    if not status or re.search(rb"^NSpid:\s+\d+\t\d", status, re.MULTILINE):
+    is_nested = re.search(rb"^NSpid:\s+\d+\t\d", status, re.MULTILINE)
+    if is_nested or procfs.number(status, b"Tgid") != os.getpid():
         raise HangwatchError(
             "/proc does not show this PID namespace; mount its own, as `unshare --mount-proc` does"
         )

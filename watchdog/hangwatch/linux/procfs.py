@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import struct
 import time
 from typing import NamedTuple
 
@@ -11,6 +12,11 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 MAX_COMMAND_BYTES = 16_384
 MAX_DESCRIPTORS = 4096
 _FORKED_WITHOUT_EXEC, _KERNEL_THREAD = 0x40, 0x200000
+# The program's entry, a place on its first stack, and the vDSO, in /proc/PID/auxv.
+_LAYOUT_NOTES = (9, 25, 33)
+_REMEMBERED_LAYOUTS = 1 << 14
+# The start and pid of the oldest process that was seen with each layout.
+_first_holders: dict[tuple[int, ...], tuple[int, int]] = {}
 
 
 class Stat(NamedTuple):
@@ -18,6 +24,7 @@ class Stat(NamedTuple):
 
     `layout` is where code, stack and heap begin, which changes only with exec. `has_memory` is
     false once it exits; `memory_bytes` is an estimate, and is also 0 for a moment during exec.
+    `wait_status` is None where the kernel does not say.
     """
 
     pid: int
@@ -37,7 +44,7 @@ class Stat(NamedTuple):
     has_memory: bool
     memory_bytes: int
     layout: tuple[int, ...]
-    wait_status: int
+    wait_status: int | None
 
     @property
     def stack_start(self) -> int:
@@ -115,12 +122,46 @@ def parse_stat(data: bytes) -> Stat | None:
         return None
 
 
-def stat(pid: int) -> Stat | None:
+def _plain_stat(pid: int | str) -> Stat | None:
     return parse_stat(read(f"/proc/{pid}/stat"))
 
 
+@functools.cache
+def has_full_stat() -> bool:
+    """Whether stat has flags, addresses, page faults and exit codes. gVisor writes zeros."""
+    own = _plain_stat("self")
+    return own is None or any(own.layout)
+
+
+def _noted_layout(pid: int) -> tuple[int, ...]:
+    """Other randomised addresses, from the kernel's notes to a new program. A fork keeps them."""
+    data = read(f"/proc/{pid}/auxv")
+    notes = dict(struct.iter_unpack("LL", data[: len(data) - len(data) % struct.calcsize("LL")]))
+    return tuple(notes.get(key, 0) for key in _LAYOUT_NOTES)
+
+
+def _is_a_copy(process: Stat, layout: tuple[int, ...]) -> bool:
+    """Whether an older process has or had its layout. Not known if that one was never seen."""
+    own, first = (process.start, process.pid), _first_holders.get(layout)
+    if first is None or first > own:
+        parent = _plain_stat(process.ppid) if _noted_layout(process.ppid) == layout else None
+        if len(_first_holders) >= _REMEMBERED_LAYOUTS:
+            for old in list(_first_holders)[: _REMEMBERED_LAYOUTS // 2]:
+                _first_holders.pop(old, None)
+        first = _first_holders[layout] = (parent.start, parent.pid) if parent else own
+    return first != own
+
+
+def stat(pid: int) -> Stat | None:
+    if (found := _plain_stat(pid)) is None or has_full_stat():
+        return found
+    layout = _noted_layout(pid)
+    forked = any(layout) and _is_a_copy(found, layout)
+    return found._replace(layout=layout, forked=forked, wait_status=None)
+
+
 def is_running(pid: int, start: int) -> bool:
-    found = stat(pid)
+    found = _plain_stat(pid)
     return found is not None and found.start == start and not found.exited
 
 
@@ -146,8 +187,23 @@ def has_signal(status: bytes, mask: bytes, signal: int) -> bool:
     return bool(number(status, mask, base=16) >> signal - 1 & 1)
 
 
-def catches(pid: int, signal: int) -> bool:
-    return has_signal(read(f"/proc/{pid}/status", 1 << 14), b"SigCgt", signal)
+@functools.cache
+def shows_signals() -> bool:
+    """Whether status says which signals are pending, blocked, ignored and caught."""
+    return bool(field(read("/proc/self/status", 1 << 14), b"SigCgt"))
+
+
+def may_catch(pid: int, signal: int) -> bool:
+    """True also where that is not shown."""
+    status = read(f"/proc/{pid}/status", 1 << 14)
+    return has_signal(status, b"SigCgt", signal) or not shows_signals()
+
+
+def children(pid: int) -> set[int]:
+    """Those of its main thread, or of all threads where the kernel keeps no list."""
+    if os.path.exists(listing := f"/proc/{pid}/task/{pid}/children"):
+        return set(map(int, read(listing, 1 << 20).split()))
+    return {s.pid for s in map(_plain_stat, numbered_entries("/proc")) if s and s.ppid == pid}
 
 
 def argv(pid: int) -> tuple[str, ...]:
@@ -196,7 +252,7 @@ def user_and_cgroup(pid: int) -> tuple[bytes, bytes]:
 def ancestors(pid: int) -> list[int]:
     """Nearest first."""
     found: list[int] = []
-    while (current := stat(pid)) and current.ppid and current.ppid not in found:
+    while (current := _plain_stat(pid)) and current.ppid and current.ppid not in found:
         found.append(pid := current.ppid)
     return found
 

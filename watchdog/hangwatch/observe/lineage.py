@@ -2,20 +2,21 @@
 
 import functools
 import os
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
 from hangwatch.linux import procfs
 from hangwatch.linux.procfs import Stat
-from hangwatch.linux.table import ProcessTable, last_pid, process_stat
+from hangwatch.linux.table import ProcessTable, newest_pids, process_stat
 from hangwatch.observe.tree import ProcessTree
 
 # How many refreshes an exited process is kept for, to claim children that it left unseen.
 _REMEMBERED_REFRESHES = 3
 _REMEMBERED_LAYOUTS = 4096
-_NEWEST_PIDS = 16
+# How long we wait for the successor of an orphan that went before its mark was read.
+_AMBUSH_SECONDS = 0.1
+_MAX_ENVIRONMENT_BYTES = 1 << 21
 
 
 class Member(NamedTuple):
@@ -35,16 +36,24 @@ class Lineage:
     """A root and its descendants, never ourselves or our tools.
 
     Where we are a subreaper, `is_the_jobs` tells which of our own children came from the job.
+    Where we could not become one, orphans go to init, and `mark` tells which are the job's: it is
+    an entry that we put in its environment.
     """
 
     def __init__(
-        self, root: Stat, table: ProcessTable, is_the_jobs: Callable[[int], bool] | None = None
+        self,
+        root: Stat,
+        table: ProcessTable,
+        is_the_jobs: Callable[[int], bool] | None = None,
+        *,
+        mark: str | None = None,
     ) -> None:
         self.root = root
         self.table = table
         self.members = {root.pid: Member(root, root.ppid)}
         self._own_pid = os.getpid()
-        self._is_the_jobs = is_the_jobs
+        self._is_the_jobs, self._mark = is_the_jobs, mark
+        self._has_missed_one = False
         self._considered: dict[int, Stat] = {}
         self._originals: dict[tuple[int, ...], int] = {}
         self._note_layout(root)
@@ -75,28 +84,22 @@ class Lineage:
         if listed is not self._considered:
             new = [stat for pid, stat in listed.items() if self._considered.get(pid) is not stat]
             self._considered = listed
+            self._has_missed_one = False
             self._claim(new)
+            if self._has_missed_one:
+                next(self.births(_AMBUSH_SECONDS), None)
         return [member.stat for member in gone.values()]
 
     def births(self, seconds: float) -> Iterator[Member]:
         """New members within microseconds of their birth, by spinning. Some may be missed."""
-        known, seen = self._known(), last_pid() - 1
-        until = time.monotonic() + seconds
-        while seen >= 0 and time.monotonic() < until:
-            newest = last_pid()
-            for pid in range(newest, max(seen, newest - _NEWEST_PIDS), -1):
-                if pid in known or pid == self._own_pid:
-                    continue
-                stat = process_stat(pid)
-                if (
-                    stat
-                    and stat.start >= self.root.start
-                    and (parent := self._parent_of(stat, known))
-                ):
-                    known[pid], self.members[pid] = stat, Member(stat, parent)
-                    yield self.members[pid]
-            # A pid is given out a moment before its process shows, so the newest is tried again.
-            seen = newest - 1
+        known = self._known()
+        for pid in newest_pids(seconds):
+            if pid in known or pid == self._own_pid:
+                continue
+            stat = process_stat(pid)
+            if stat and stat.start >= self.root.start and (parent := self._parent_of(stat, known)):
+                known[pid], self.members[pid] = stat, Member(stat, parent)
+                yield self.members[pid]
 
     def _known(self) -> dict[int, Stat]:
         groups = (*self._departed, self.members)
@@ -105,7 +108,9 @@ class Lineage:
     def _with_listed_parent(self, stat: Stat) -> Stat:
         """If its parent went before that was seen, it has another by now."""
         again = None if stat.ppid in self._considered else procfs.stat(stat.pid)
-        return again if again and again.start == stat.start else stat
+        if again is None or again.start != stat.start:
+            return stat
+        return again if again.has_memory else again._replace(layout=stat.layout, forked=stat.forked)
 
     def _claim(self, candidates: Iterable[Stat]) -> None:
         known = self._known()
@@ -149,7 +154,17 @@ class Lineage:
                 s for s in known.values() if s.layout == stat.layout and s.pid not in self.members
             ]
             return max(exited, key=lambda copy: copy.start).pid if exited else original
-        return stat.ppid if is_handed_to_us else None
+        return self._own_pid if is_handed_to_us or self._is_marked_orphan(stat) else None
+
+    def _is_marked_orphan(self, stat: Stat) -> bool:
+        if self._mark is None or stat.ppid != 1:
+            return False
+        entries = procfs.read(f"/proc/{stat.pid}/environ", _MAX_ENVIRONMENT_BYTES).split(b"\0")
+        self._has_missed_one |= stat.has_memory and not procfs.argv(stat.pid)
+        if is_marked := self._mark.encode() in entries:
+            # Its copies are then known even if they exit before their mark can be read.
+            self._note_layout(stat._replace(forked=False))
+        return is_marked
 
     def _note_layout(self, stat: Stat) -> None:
         if (

@@ -20,6 +20,7 @@ from hangwatch.observe import variables
 from hangwatch.observe.mappings import read_mappings
 from hangwatch.orphans.kinds import INTERPRETER, kind_of
 from hangwatch.orphans.model import Resident
+from hangwatch.orphans.ties import is_forked_worker
 
 NAMES = variables.usual_names() | {RUN_VARIABLE, ERROR_FILE_VARIABLE}
 # A Python process can become a rank at any time, most likely while it is young.
@@ -56,6 +57,15 @@ def _outline(stat: Stat) -> Resident:
     )
 
 
+def _is_fork(stat: Stat) -> bool:
+    """Of a Python process. Without the kernel's flag, an orphan has only its stack to show it."""
+    if stat.forked or procfs.has_full_stat():
+        return stat.forked
+    parent = procfs.stat(stat.ppid)
+    may_be_adopted = stat.ppid == 1 or (parent is not None and parent.session != stat.session)
+    return may_be_adopted and is_forked_worker(_outline(stat))
+
+
 def examine(stat: Stat) -> Resident:
     pid = stat.pid
     argv, at_exec = procfs.argv(pid), variables.variables_at_exec(pid, NAMES)
@@ -69,15 +79,17 @@ def examine(stat: Stat) -> Resident:
     # pytest sets its variable after exec. A new title wipes all that was set at exec, PATH too.
     is_new_test = current.get(TEST_VARIABLE) not in (None, at_exec.get(TEST_VARIABLE))
     runs_tests = is_new_test and bool(variables.variables_at_exec(pid, ["PATH"]))
+    forked = _is_fork(stat) if python else stat.forked
     return msgspec.structs.replace(
         _outline(stat),
+        forked=forked,
         pid_namespace=procfs.namespace(pid, "pid"),
         argv=argv,
         cwd=procfs.link(f"/proc/{pid}/cwd"),
         python=python,
         torch=torch,
         communicates=torch and _communicates(pid),
-        kind=kind_of(argv, python=python, forked=stat.forked, runs_tests=runs_tests),
+        kind=kind_of(argv, python=python, forked=forked, runs_tests=runs_tests),
         variables=current,
     )
 
@@ -161,7 +173,9 @@ class Census:
             return False
         has_run, entry.cpu_ns = cpu_ns != entry.cpu_ns, cpu_ns
         # An exiting process has lost its memory, and is still what it was.
-        image = (stat.name, stat.stack_start, stat.forked)
+        # Without the kernel's flag, we may know a fork that `stat` does not.
+        forked = stat.forked or (known.forked and not procfs.has_full_stat())
+        image = (stat.name, stat.stack_start, forked)
         is_new_image = stat.has_memory and image != (known.name, known.stack_start, known.forked)
         found = None
         if is_new_image or (is_due and (stat.has_memory or entry.examined_at is None)):

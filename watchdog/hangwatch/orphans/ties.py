@@ -22,7 +22,7 @@ def _is_read(pid: int, fd: int) -> bool:
     return flags & os.O_ACCMODE == os.O_RDONLY
 
 
-def _frames(process: Resident) -> list[StackFrame]:
+def _threads(process: Resident) -> list[tuple[StackFrame, ...]]:
     sample = ProcessSample(
         pid=process.pid,
         start=process.start,
@@ -33,7 +33,23 @@ def _frames(process: Resident) -> list[StackFrame]:
         python=True,
     )
     stack = read_stack(sample, native=False, deadline=STACK_DEADLINE)
-    return [frame for thread in stack.threads for frame in thread.frames]
+    return [thread.frames for thread in stack.threads]
+
+
+def _frames(process: Resident) -> list[StackFrame]:
+    return [frame for frames in _threads(process) for frame in frames]
+
+
+def is_forked_worker(process: Resident) -> bool:
+    """By its stack alone: a worker's entry was called by code that forks."""
+    for frames in _threads(process):
+        inner: set[CodeRole] = set()
+        for frame in frames:
+            roles = roles_of_call(frame.file, frame.function)
+            if CodeRole.FORKS in roles and not inner.isdisjoint(_ENTRIES_OF_FORKS):
+                return True
+            inner.update(roles)
+    return False
 
 
 def _entry(process: Resident, frames: list[StackFrame]) -> CodeRole | None:

@@ -244,7 +244,7 @@ class Cases:
         if test := history.processes.get(stage.must_move or 0):
             case.test, case.test_threads = test, graph.view.helpers(test)
             # A test may have reset the handler since it began, and SIGINT would then kill pytest.
-            is_safe = stage.interrupt and procfs.catches(test.pid, stage.interrupt)
+            is_safe = stage.interrupt and procfs.may_catch(test.pid, stage.interrupt)
             if interrupt := stage.interrupt if is_safe and test.pid not in ender.kept() else None:
                 kill.send(kill.Victim(test.pid, test.start), interrupt)
         # A whole job takes along what has slipped out of its tree.

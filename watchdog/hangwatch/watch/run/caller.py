@@ -1,5 +1,7 @@
 """The program that started us, which must be able to treat us as it would treat the job."""
 
+import contextlib
+import ctypes
 import os
 import signal
 
@@ -11,6 +13,7 @@ _WRAPPERS = frozenset({"find", "flock", "make", "setsid", "time", "timeout", "un
 _INITS = frozenset({"catatonit", "docker-init", "tini", "tini-static"})
 # Python ignores these as it starts, and keeps no record of what they were.
 LOST_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_PR_SET_DUMPABLE = 4
 
 
 def _program() -> str:
@@ -26,7 +29,8 @@ def is_shell() -> bool:
 
 def script_shell() -> str:
     """What would run a script with no #! line: bash does so itself, and others leave it to sh."""
-    path = procfs.link(f"/proc/{os.getppid()}/exe") or ""
+    # gVisor's Yama hides a parent's executable.
+    path = procfs.link(f"/proc/{os.getppid()}/exe") or f"/bin/{_program()}"
     return path if path.endswith("/bash") and os.access(path, os.X_OK) else "/bin/sh"
 
 
@@ -55,11 +59,16 @@ def controls_jobs(*, is_in_foreground: bool) -> bool:
     return is_shell() or (is_in_foreground and parent.pid != 1 and _program() not in _INITS)
 
 
-def pass_on_interrupt() -> None:
-    """Die of SIGINT. To a shell, an exit code of 130 means that Ctrl-C has been dealt with.
+def die_of(number: int) -> None:
+    """It returns if we are the first process of a PID namespace, which cannot die that way."""
+    # Our core would overwrite the job's.
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    with contextlib.suppress(OSError):  # SIGKILL needs no preparation, and allows none.
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.raise_signal(number)
 
-    It returns if we are the first process of a PID namespace, which cannot die that way.
-    """
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    signal.raise_signal(signal.SIGINT)
+
+def pass_on_interrupt() -> None:
+    """To a shell, an exit code of 130 would mean that Ctrl-C has been dealt with."""
+    die_of(signal.SIGINT)

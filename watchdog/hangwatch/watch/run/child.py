@@ -11,7 +11,7 @@ from hangwatch.act.forward import forward
 from hangwatch.linux import procfs
 from hangwatch.linux.tools import residents
 from hangwatch.linux.tracing import own_tracers
-from hangwatch.watch.run.helpers import SignalProbe
+from hangwatch.watch.run.helpers import AnsweringProbe, SignalProbe
 from hangwatch.watch.run.inheritance import Inheritance
 
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -57,23 +57,18 @@ class Child:
         self.stopped_by: int | None = None
         self.changes = 0
         self._inheritance = inheritance
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self.is_subreaper: bool = ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
         # An ignored SIGCHLD would throw the job's exit status away.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._earlier = self._own_children()
+        self._earlier = procfs.children(os.getpid())
         self._process = inheritance.start(command, environment)
         self.pid = self._process.pid
         self.stat = procfs.stat(self.pid)
-        self._probe = SignalProbe()
+        self._probe = SignalProbe() if procfs.shows_signals() else AnsweringProbe()
 
     @property
     def group(self) -> int:
         return os.getpgid(self.pid) if self.code is None else os.getpgrp()
-
-    def _own_children(self) -> set[int]:
-        return set(
-            map(int, procfs.read(f"/proc/self/task/{os.getpid()}/children", 1 << 20).split())
-        )
 
     def is_the_jobs(self, pid: int) -> bool:
         """Whether this child of ours came from the job."""
@@ -81,7 +76,8 @@ class Child:
 
     def has_left_nothing(self) -> bool:
         is_listed = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
-        return is_listed and not any(map(self.is_the_jobs, self._own_children()))
+        is_certain = is_listed and self.is_subreaper
+        return is_certain and not any(map(self.is_the_jobs, procfs.children(os.getpid())))
 
     def reap(self) -> bool:
         """Whether more may be left.
@@ -147,13 +143,19 @@ class Child:
         return signal.sigtimedwait([number], 0) is not None
 
     def is_cancelled_by(self, number: int) -> bool:
-        """Whether the signal cancels the job. One that `nohup` or `&` shields it from does not."""
-        if number not in _CANCELLING or number in self._inheritance.ignored:
+        """Whether the signal cancels the job. One that `nohup` or `&` shields it from does not.
+
+        As a stand-in we only pass signals on, and the job takes what time it likes.
+        """
+        inheritance = self._inheritance
+        if number not in _CANCELLING or number in inheritance.ignored or inheritance.stand_in:
             return False
-        if number not in self._inheritance.blocked:
+        if number not in inheritance.blocked:
             return True
-        status = procfs.read(f"/proc/{self.pid}/status", 1 << 14) if self.code is None else b""
-        return not procfs.has_signal(status, b"SigBlk", number)
+        if self.code is not None:
+            return True
+        status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
+        return procfs.shows_signals() and not procfs.has_signal(status, b"SigBlk", number)
 
     def forward(self, number: int, *, to_group: bool = False) -> None:
         """`to_group` includes the job's process group, if it has made one of its own."""

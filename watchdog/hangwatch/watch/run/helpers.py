@@ -1,16 +1,30 @@
 """The small processes that `run` keeps beside the job, and which are no part of it."""
 
+import contextlib
+import os
+import select
 import subprocess
+import sys
 from collections.abc import Sequence
 
 from hangwatch.linux import procfs
 from hangwatch.linux.tools import residents
 
+# A signal reaches a group's members one by one, so it waits a moment for its own.
+_ANSWERER = """
+import _signal, os
+while asked := os.read(0, 1):
+    os.write(1, b"y" if _signal.sigtimedwait(asked, 0.05) else b"n")
+"""
+_ANSWER_SECONDS = 2.0
 
-def start_helper(command: Sequence[str], *, apart: bool) -> "subprocess.Popen[bytes] | None":
+
+def start_helper(
+    command: Sequence[str], *, apart: bool, stdout: int = subprocess.DEVNULL
+) -> "subprocess.Popen[bytes] | None":
     """None if it cannot be started. Call it from the main thread."""
     try:
-        return residents.start(command, {}, apart=apart)
+        return residents.start(command, {}, apart=apart, stdout=stdout)
     except OSError:
         return None
 
@@ -45,3 +59,25 @@ class SignalProbe:
     def stop(self) -> None:
         stop_helper(self._process)
         self._process = None
+
+
+class AnsweringProbe(SignalProbe):
+    """For a kernel that does not show pending signals: the process itself is asked."""
+
+    def _start(self) -> None:
+        command = [sys.executable, "-I", "-S", "-c", _ANSWERER]
+        self._process = start_helper(command, apart=False, stdout=subprocess.PIPE)
+
+    def has_seen(self, number: int) -> bool:
+        process, answer = self._process, b""
+        if process and process.stdin and process.stdout:
+            with contextlib.suppress(OSError):
+                os.write(process.stdin.fileno(), bytes([number]))
+                poller = select.poll()
+                poller.register(process.stdout, select.POLLIN)
+                if poller.poll(_ANSWER_SECONDS * 1000):
+                    answer = os.read(process.stdout.fileno(), 1)
+            if not answer:  # Somebody has stopped or killed it.
+                self.stop()
+                self._start()
+        return answer == b"y"

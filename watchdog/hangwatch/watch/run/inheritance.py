@@ -13,14 +13,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from hangwatch.linux import procfs
 from hangwatch.watch.run import caller
 
-_PR_SET_PTRACER = 0x59616D61
+_PR_SET_PDEATHSIG, _PR_SET_PTRACER = 1, 0x59616D61
 _OWN_NEEDS = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC)
 
 
 class Inheritance:
-    """Create it before we change a signal or open a descriptor of our own."""
+    """Create it before we change a signal or open a descriptor of our own.
 
-    def __init__(self) -> None:
+    We are a `stand_in` if the caller started the job itself, and takes us for it.
+    """
+
+    def __init__(self, *, stand_in: bool = False) -> None:
+        self.stand_in = stand_in
         self.blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self.ignored = {
             number
@@ -37,6 +41,8 @@ class Inheritance:
 
         def prepare() -> None:
             prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_pid), 0, 0, 0)
+            if self.stand_in:  # SIGKILL cannot be passed on.
+                prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             for number in self.ignored:
                 signal.signal(number, signal.SIG_IGN)
             signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked)

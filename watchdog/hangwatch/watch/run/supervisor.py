@@ -192,12 +192,19 @@ class Supervisor:
         child.close()
         if was_cleared or child.code is None:
             return 128 + self._signal
-        if cases and (cases.ended_job or (cases.ended_part and child.code == 0)):
+        has_stalled = cases and (cases.ended_job or (cases.ended_part and child.code == 0))
+        if has_stalled and not self._inheritance.stand_in:
             return STALLED
         return child.code if child.code >= 0 else 128 - child.code
 
-    def must_die_of_interrupt(self, code: int) -> bool:
-        """Whether a script that waits for us would have stopped without us. `code` is `run`'s.
+    def fatal_signal(self, code: int) -> int | None:
+        """The signal that we must die of, in place of exiting with `run`'s `code`."""
+        if self._inheritance.stand_in:
+            return -self._child.code if self._child.code and self._child.code < 0 else None
+        return signal.SIGINT if self._must_die_of_interrupt(code) else None
+
+    def _must_die_of_interrupt(self, code: int) -> bool:
+        """Whether a script that waits for us would have stopped without us.
 
         It would if SIGINT killed the job, or came when the job was over and only we were left.
         """

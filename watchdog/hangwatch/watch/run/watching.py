@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hangwatch.config.settings import Settings
 from hangwatch.incident.model import Action
+from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.linux.access import require_own_proc
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
@@ -26,7 +27,9 @@ FIRST_SAMPLE_SECONDS = 0.05
 def lineage_of(child: Child) -> Lineage:
     require_own_proc()
     assert child.stat is not None
-    return Lineage(child.stat, ProcessTable(), child.is_the_jobs)
+    if child.is_subreaper:
+        return Lineage(child.stat, ProcessTable(), child.is_the_jobs)
+    return Lineage(child.stat, ProcessTable(), mark=f"{WATCHER_VARIABLE}={os.getpid()}")
 
 
 class Watching:
