@@ -240,8 +240,7 @@ class ProcessReader:
         self._schedules = schedules
         if self.sleepers is None:
             return tuple(threads)
-        counts_wakes = bool(procfs.field(status, b"voluntary_ctxt_switches"))
-        return self.sleepers.complete(threads, memory, elapsed, counts_wakes=counts_wakes)
+        return self.sleepers.complete(threads, memory, elapsed, is_python=self._mappings.python)
 
     def learn_calls(self, stack: Stack | None, copies: Sequence[Copy]) -> list[FoundCall]:
         """From its Python frames and from stops. `last` gets them too, for the rest of the look."""

@@ -4,12 +4,14 @@ One stop shows a thread's call. It is taken to be in that call for as long as it
 same return addresses, which needs no further stop.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from hangwatch.linux import procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
 from hangwatch.linux.registers import STACK_POINTER, SystemCall
@@ -24,6 +26,11 @@ UNSEEN = Blocked(
     call="other", timeout_known=False, is_partial=True, is_fragile=True, is_unseen=True
 )
 _COUNTED_WRITES = ("write", "writev", "pwrite64")
+
+
+@functools.cache
+def _counts_wakes() -> bool:
+    return b"voluntary_ctxt_switches" in procfs.read("/proc/self/status", 1 << 14)
 
 
 @dataclass
@@ -110,14 +117,14 @@ class Sleepers:
         self._wake_counts[thread.tid] = self._wake_counts.get(thread.tid, 0) + count
 
     def complete(
-        self, threads: Sequence[ThreadSample], memory: Memory, seconds: float, *, counts_wakes: bool
+        self, threads: Sequence[ThreadSample], memory: Memory, seconds: float, *, is_python: bool
     ) -> tuple[ThreadSample, ...]:
-        """With the call of each sleeper and, unless the kernel `counts_wakes`, their estimate."""
+        """With the call of each sleeper and, unless the kernel counts wakes, an estimate of those."""
         tids = {thread.tid for thread in threads}
         for known in (self._found, self._wake_counts, self._old_bytes, self._writing):
             for tid in known.keys() - tids:
                 del known[tid]
-        woken = set() if counts_wakes else self._wakes.woken(tids, memory)
+        woken = set() if _counts_wakes() else self._wakes.woken(tids, memory, is_python=is_python)
         completed = []
         for thread in threads:
             blocked = self._blocked(thread, memory) if thread.state in "STt" else None

@@ -1,7 +1,7 @@
 """Whether a thread has woken, on a kernel that does not count that. Older gVisors do not.
 
 A thread that runs leaves other values on its native stack, so a checksum of that stands in for
-the counter. It misses a turn that leaves every value as it was.
+the counter. A tight loop may not, so where no Python state can be read, the heap is added.
 """
 
 import re
@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Collection
 
-from hangwatch.linux import symbols
+from hangwatch.linux import procfs, symbols
 from hangwatch.linux.memory import Memory
 
 _CHUNK_BYTES = 32 << 10
@@ -19,12 +19,13 @@ _FIRST_STACK = re.compile(rb"^[0-9a-f]+-([0-9a-f]+) .*\[stack\]$", re.MULTILINE)
 _GUARDED = re.compile(
     rb"-([0-9a-f]+) ---p 0+ \S+ 0 *\n\1-([0-9a-f]+) rw-p 0+ \S+ 0 *$", re.MULTILINE
 )
+_HEAP = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p .*\[heap\]$", re.MULTILINE)
+_HEAP_BYTES_AT_EACH_END = 1 << 20
 # libc's record of the thread is at the top, with its tid among the first fields.
 _RECORD_BYTES = 4096
 
 
-def _stack_tops(pid: int, tids: Collection[int], memory: Memory) -> dict[int, int]:
-    maps = symbols.read_maps(pid)
+def _stack_tops(pid: int, maps: bytes, tids: Collection[int], memory: Memory) -> dict[int, int]:
     tops = {pid: int(first[1], 16)} if (first := _FIRST_STACK.search(maps)) else {}
     for top in (int(end, 16) for _, end in _GUARDED.findall(maps)):
         record = memory.read(start := top - _RECORD_BYTES, _RECORD_BYTES)
@@ -49,6 +50,17 @@ def _checksum(memory: Memory, top: int) -> int:
     return checksum
 
 
+def _heap_checksum(pid: int, memory: Memory) -> int:
+    """Of its two ends, with the program's own variables, which gVisor puts just below it."""
+    checksum = 0
+    for start, end in _HEAP.findall(symbols.read_maps(pid))[:1]:
+        low, high = int(start, 16) - procfs.PAGE_BYTES, int(end, 16)
+        size = min(high - low, _HEAP_BYTES_AT_EACH_END)
+        for at in sorted({low, high - size}):
+            checksum = zlib.crc32(memory.read(at, size), checksum)
+    return checksum
+
+
 class Wakes:
     """For one process, until it calls exec."""
 
@@ -57,13 +69,16 @@ class Wakes:
         self._tops: dict[int, int | None] = {}
         self._checksums: dict[int, int] = {}
 
-    def woken(self, tids: Collection[int], memory: Memory) -> set[int]:
+    def woken(self, tids: Collection[int], memory: Memory, *, is_python: bool) -> set[int]:
         """Those that have run since the last call."""
         if not self._tops.keys() >= {*tids}:
-            self._tops = dict.fromkeys(tids) | self._tops | _stack_tops(self._pid, tids, memory)
+            found = _stack_tops(self._pid, symbols.read_maps(self._pid), tids, memory)
+            self._tops = dict.fromkeys(tids) | self._tops | found
         self._tops = {tid: self._tops[tid] for tid in tids}
         before = self._checksums
         self._checksums = {tid: _checksum(memory, top) for tid, top in self._tops.items() if top}
+        if self._pid in self._checksums and not is_python:
+            self._checksums[self._pid] ^= _heap_checksum(self._pid, memory)
         return {tid for tid, now in self._checksums.items() if before.get(tid, now) != now}
 
     def note_stack_pointer(self, tid: int, address: int) -> None:

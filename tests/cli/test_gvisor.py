@@ -1,0 +1,89 @@
+"""Real hangs and healthy jobs under `run`, in gVisor and without CAP_SYS_PTRACE."""
+
+import sys
+
+import pytest
+
+from tests.gvisor import needs_gvisor, run_in_gvisor
+from tests.linux.test_pauses import build_waits
+from tests.support import HANGWATCH, ROOT
+
+pytestmark = needs_gvisor
+
+PLAYS = """
+import contextlib, pathlib, sys
+from benchmarks.accuracy.harness import Case, play
+from tests.support import Sandbox
+with contextlib.closing(Sandbox(pathlib.Path.cwd())) as box:
+    print(play(Case.named(sys.argv[1]), "run", box).faults)
+"""
+RUN = (HANGWATCH, "run", "--stall-timeout", "4", "--")
+# Yama lets anybody that `run` starts read the command itself, but not this child of it.
+BELOW_A_SHELL = ("sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-u")
+
+
+def test_a_sibling_may_not_read_a_process_there(sandbox):
+    result = run_in_gvisor(sandbox, "sh", "-c", "sleep 99 & head -c0 /proc/$!/mem")
+    assert "Permission denied" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hung/torchrun_rank_starved_of_data",
+        "hung/test_xdist_forked_store_wait",
+        "hung/full_pipe",
+        "hung/stale_lock_in_any_language",
+        "healthy/upload_in_background_thread",
+    ],
+)
+def test_case(sandbox, name):
+    (sandbox.folder / "case").mkdir()
+    source = f"import os; os.chdir('case')\n{PLAYS}"
+    result = run_in_gvisor(
+        sandbox, sys.executable, "-c", source, name, env={"PYTHONPATH": str(ROOT)}
+    )
+    assert result.stdout == "[]\n", result.stderr + (sandbox.folder / "case/output").read_text()
+
+
+def test_a_wait_in_unknown_code_gets_its_native_frames_and_is_ended(sandbox):
+    build_waits(sandbox)
+    source = "import ctypes; ctypes.CDLL('./waits.so').receives()"
+    result = run_in_gvisor(sandbox, *RUN, *BELOW_A_SHELL, "-c", source)
+    [incident] = sandbox.incidents()
+    frames = [f for p in incident["processes"] for t in p["threads"] for f in t["frames"]]
+    assert "receives" in [frame["function"] for frame in frames]
+    assert (result.returncode, "disturbed" in result.stderr) == (124, False)
+
+
+def test_a_print_that_waits_for_a_slow_reader_loses_nothing(sandbox):
+    job = sandbox.write(
+        "job.py",
+        """
+        import glob, subprocess, sys, time
+        child = subprocess.Popen([sys.executable, "-uc", "print('x' * 999_999)"], stdout=-1)
+        while not glob.glob("hangwatch-incidents/*.json"):
+            time.sleep(0.1)
+        print(len(child.stdout.read()))
+    """,
+    )
+    command = (*RUN[:-1], "--on-stall", "report", "--", sys.executable, job)
+    assert run_in_gvisor(sandbox, *command).stdout == "1000000\n"
+
+
+def test_a_program_that_shows_in_no_counter_is_not_taken_for_stuck(sandbox):
+    """Unix sockets have no counts there, and its CPU time is less than the clock can show."""
+    job = sandbox.write(
+        "job.py",
+        """
+        import socket, subprocess, time
+        ours, theirs = socket.socketpair()
+        reader = "while (defined recv(STDIN, $_, 99, 0) and length) { $sum += $_ } print $sum"
+        child = subprocess.Popen(["perl", "-e", reader], stdin=theirs)
+        subprocess.Popen(["perl", "-e", "for (1..24) { send(STDIN, $_, 0); select $u, $u, $u, 0.5 }"], stdin=ours)
+        ours.close()
+        child.wait()
+    """,  # noqa: E501
+    )
+    result = run_in_gvisor(sandbox, *RUN, sys.executable, job)
+    assert (result.stdout, result.returncode, sandbox.incidents()) == ("300", 0, [])
