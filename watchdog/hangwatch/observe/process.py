@@ -23,6 +23,7 @@ from hangwatch.linux.traffic import TcpCounters, Traffic
 from hangwatch.linux.unwind import Unwinder
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
+from hangwatch.observe.handlers import Handlers
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Stack, ThreadSample, Unseen
@@ -109,6 +110,7 @@ class ProcessReader:
 
     def _begin_program(self) -> None:
         self.stacks = StackReader()
+        self._handlers = Handlers(self.pid)
         self.sleepers = None if shows_calls() else Sleepers(self.pid)
 
     def sample(
@@ -161,6 +163,7 @@ class ProcessReader:
         with Memory(self.pid) as memory:
             variables = {} if self.is_private else self._read_variables(memory)
             threads = self._read_threads(memory, status, elapsed)
+            catches_alarm = self._handlers.may_catch(signal.SIGALRM, status, self._mappings, memory)
         descriptors, io = self._descriptors, procfs.read(f"/proc/{self.pid}/io")
         is_followed = (self._mappings.python or self._is_root) and not self.is_private
         if self._listed_at == self._sampled_at and is_followed:
@@ -201,7 +204,7 @@ class ProcessReader:
                 procfs.has_signal(status, b"SigIgn", each)
                 for each in (signal.SIGINT, signal.SIGQUIT)
             ),
-            catches_alarm=procfs.has_signal(status, b"SigCgt", signal.SIGALRM),
+            catches_alarm=catches_alarm,
             heartbeat=None if self.is_private else self._read_heartbeat(),
             unseen=_unseen(stat, io, descriptors) if image[1] else None,
         )
@@ -211,8 +214,7 @@ class ProcessReader:
         """What changes with an exec, and what with a new library. That is empty once it exits."""
         if (libraries := procfs.field(status, b"VmLib")) or not stat.has_memory:
             return stat.layout, libraries
-        # gVisor gives neither. The kernel's notes to a program hold its randomised addresses.
-        return procfs.read(f"/proc/{self.pid}/auxv"), procfs.field(status, b"VmSize")
+        return stat.layout, procfs.field(status, b"VmSize")  # gVisor counts no libraries.
 
     def _read_variables(self, memory: Memory) -> dict[str, str]:
         address = self._mappings.environ_address
