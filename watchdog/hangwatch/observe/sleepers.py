@@ -119,7 +119,7 @@ class Sleepers:
     def complete(
         self, threads: Sequence[ThreadSample], memory: Memory, seconds: float, *, is_python: bool
     ) -> tuple[ThreadSample, ...]:
-        """With the call of each sleeper and, unless the kernel counts wakes, an estimate of those."""
+        """With the call of each sleeper, and an estimate of its wakes if the kernel has none."""
         tids = {thread.tid for thread in threads}
         for known in (self._found, self._wake_counts, self._old_bytes, self._writing):
             for tid in known.keys() - tids:
