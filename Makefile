@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-systemd lint bytecode accuracy bench
+.PHONY: demo test test-gpu test-systemd test-yama lint bytecode accuracy bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -25,6 +25,10 @@ test-gpu: .venv/dev.installed
 # The shipped unit under real systemd, in a container. It needs root and debootstrap.
 test-systemd: .venv/dev.installed
 	tests/agent/systemd/run.sh
+
+# Real hangs as an ordinary user under Yama, on Debian's kernel in a virtual machine. It needs qemu.
+test-yama: bytecode
+	tests/yama/run.sh
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
