@@ -199,17 +199,25 @@ def test_other_filters_are_only_noted(sandbox, doctor, action, call, subject, wo
     assert sandbox.run(*filtered(action, call), HANGWATCH, "run", "true").stderr == ""
 
 
+def doctor_after(sandbox, change):
+    program = f"{change}\nfrom hangwatch.cli.main import main\nmain()"
+    result = sandbox.run(sys.executable, "-c", program, "doctor", env={"PATH": ""})
+    assert result.returncode == 0, result.stdout + result.stderr
+    return checks(result)
+
+
 def test_an_old_py_spy_is_noted(sandbox):
     (old := sandbox.write("py-spy", "#!/bin/sh\necho py-spy 0.4.1")).chmod(0o755)
-    program = f"""
-        from hangwatch.linux import tools
-        tools.py_spy_path = lambda: {str(old)!r}
-        from hangwatch.cli.main import main
-        main()
-    """
-    result = sandbox.run(
-        sys.executable, sandbox.write("old.py", program), "doctor", env={"PATH": ""}
-    )
-    outcome, detail = checks(result)["py-spy"]
-    assert (result.returncode, outcome) == (0, "note")
+    change = f"from hangwatch.linux import tools; tools.py_spy_path = lambda: {str(old)!r}"
+    outcome, detail = doctor_after(sandbox, change)["py-spy"]
+    assert outcome == "note"
     assert "0.4.1 is older than 0.4.2; to fix it, run `pip install -U py-spy`" in detail
+
+
+def test_missing_io_counters_are_noted(sandbox):
+    change = (
+        "from hangwatch.linux import procfs; read = procfs.read\n"
+        "procfs.read = lambda path, *limit: b'' if path.endswith('/io') else read(path, *limit)"
+    )
+    outcome, detail = doctor_after(sandbox, change)["I/O counters"]
+    assert (outcome, "slow file work" in detail) == ("note", True)

@@ -192,7 +192,8 @@ def _check_aids(sample: ProcessSample) -> Iterator[Check]:
         (
             "I/O counters",
             has_counted,
-            "missing, so reads and writes are seen only by tracing, and some hangs are missed",
+            "missing, so slow file work may be reported as a stall, "
+            "and `--on-stall auto` leaves a stall that could be such work",
         ),
         (
             "TCP counters",
