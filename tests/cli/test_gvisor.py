@@ -1,5 +1,6 @@
 """Real hangs and healthy jobs under `run`, in gVisor and without CAP_SYS_PTRACE."""
 
+import subprocess
 import sys
 
 import pytest
@@ -73,17 +74,24 @@ def test_a_print_that_waits_for_a_slow_reader_loses_nothing(sandbox):
 
 def test_a_program_that_shows_in_no_counter_is_not_taken_for_stuck(sandbox):
     """Unix sockets have no counts there, and its CPU time is less than the clock can show."""
-    job = sandbox.write(
-        "job.py",
+    source = sandbox.write(
+        "adds.c",
         """
-        import socket, subprocess, time
-        ours, theirs = socket.socketpair()
-        reader = "while (defined recv(STDIN, $_, 99, 0) and length) { $sum += $_ } print $sum"
-        child = subprocess.Popen(["perl", "-e", reader], stdin=theirs)
-        subprocess.Popen(["perl", "-e", "for (1..24) { send(STDIN, $_, 0); select $u, $u, $u, 0.5 }"], stdin=ours)
-        ours.close()
-        child.wait()
-    """,  # noqa: E501
+        #include <stdio.h>
+        #include <sys/socket.h>
+        #include <unistd.h>
+        char number;
+        int pair[2], sum;
+        int main(void) {
+            socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+            if (!fork()) {
+                while (++number <= 12) send(pair[1], &number, 1, 0), usleep(900000);
+                return 0;
+            }
+            for (close(pair[1]); recv(pair[0], &number, 1, 0) > 0;) sum += number;
+            printf("%d", sum);
+        }""",
     )
-    result = run_in_gvisor(sandbox, *RUN, sys.executable, job)
-    assert (result.stdout, result.returncode, sandbox.incidents()) == ("300", 0, [])
+    subprocess.run(["cc", source, "-o", sandbox.folder / "adds"], check=True)
+    result = run_in_gvisor(sandbox, *RUN, "./adds")
+    assert (result.stdout, result.returncode, sandbox.incidents()) == ("78", 0, [])

@@ -134,7 +134,9 @@ def _natives(view: JobView, processes: list[ProcessHistory], stall_timeout: floa
         if view.now - process.native_at < stall_timeout or view.is_idle(process):
             continue
         for thread in threads.deciding_threads(view, process):
-            if could_be_native_wait(process, thread):
+            # Its library is all that can be said of such a thread.
+            is_unnamed = thread.is_in_native_code and not (thread.python_match or thread.native)
+            if could_be_native_wait(process, thread) or (is_unnamed and not thread.sampled):
                 chosen.setdefault(
                     alike_key(thread) if thread is process.main else process.pid, process.pid
                 )
@@ -261,7 +263,7 @@ def close_look(
     survey = {pid for pid, process in involved.items() if process.surveyed_at < since}
     survey |= {pid for pid, _ in traces}
     wanted.native |= native
-    wanted.traces |= {(pid, tid) for pid, tid in traces if pid not in native}
+    wanted.traces |= traces
     wanted.survey |= survey
     if survey:
         wanted.absent_peers |= {g.live[0].pid for g in graph.unit.groups if g.missing}

@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Collection
 
-from hangwatch.linux import procfs, symbols
+from hangwatch.linux import symbols
 from hangwatch.linux.memory import Memory
 
 _CHUNK_BYTES = 32 << 10
@@ -19,8 +19,8 @@ _FIRST_STACK = re.compile(rb"^[0-9a-f]+-([0-9a-f]+) .*\[stack\]$", re.MULTILINE)
 _GUARDED = re.compile(
     rb"-([0-9a-f]+) ---p 0+ \S+ 0 *\n\1-([0-9a-f]+) rw-p 0+ \S+ 0 *$", re.MULTILINE
 )
-_HEAP = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p .*\[heap\]$", re.MULTILINE)
-_HEAP_BYTES_AT_EACH_END = 1 << 20
+_WRITABLE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p ", re.MULTILINE)
+_BYTES_AT_EACH_END = 512 << 10
 # libc's record of the thread is at the top, with its tid among the first fields.
 _RECORD_BYTES = 4096
 
@@ -51,11 +51,11 @@ def _checksum(memory: Memory, top: int) -> int:
 
 
 def _heap_checksum(pid: int, memory: Memory) -> int:
-    """Of its two ends, with the program's own variables, which gVisor puts just below it."""
+    """The first three writable mappings are the program's data, its zeroed data and its heap."""
     checksum = 0
-    for start, end in _HEAP.findall(symbols.read_maps(pid))[:1]:
-        low, high = int(start, 16) - procfs.PAGE_BYTES, int(end, 16)
-        size = min(high - low, _HEAP_BYTES_AT_EACH_END)
+    for start, end in _WRITABLE.findall(symbols.read_maps(pid))[:3]:
+        low, high = int(start, 16), int(end, 16)
+        size = min(high - low, _BYTES_AT_EACH_END)
         for at in sorted({low, high - size}):
             checksum = zlib.crc32(memory.read(at, size), checksum)
     return checksum
