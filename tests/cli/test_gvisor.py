@@ -16,6 +16,8 @@ import contextlib, pathlib, sys
 from benchmarks.accuracy.harness import Case, play
 from tests.support import Sandbox
 with contextlib.closing(Sandbox(pathlib.Path.cwd())) as box:
+    # gVisor lists an interface's IPv4 and IPv6 addresses in any order, and ranks must agree.
+    del box.environment["GLOO_SOCKET_IFNAME"]
     print(play(Case.named(sys.argv[1]), "run", box).faults)
 """
 RUN = (HANGWATCH, "run", "--stall-timeout", "4", "--")
