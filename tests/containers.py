@@ -64,6 +64,7 @@ os.write(tell, b"1")
 os.waitpid(outside, 0)
 os.setgid(0)
 os.setuid(0)
+ctypes.CDLL(None).prctl(1, 9)  # A new user has lost the signal that `--kill-child` set.
 os.execvp(sys.argv[2], sys.argv[2:])
 """
 
