@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.accuracy import gpu
 from benchmarks.accuracy.harness import Case, read_marks, verdict_faults
-from tests.support import HANGWATCH
+from tests.support import HANGWATCH, is_running, wait_for
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 # An emulated processor takes a minute to import torch.
@@ -72,7 +72,7 @@ def check_hang(sandbox, watcher, name, *pytest_flags, run_returns=124):
         assert (code, "1 failed, 2 passed" in sandbox.output) == (1, True)
     else:
         assert code == run_returns
-    assert not any(os.path.exists(f"/proc/{mark['pid']}") for mark in marks)
+    wait_for(lambda: not any(is_running(mark["pid"]) for mark in marks), "the stuck to be ended")
 
 
 @each_watcher
@@ -116,5 +116,5 @@ def test_attach_warns_and_offers_run(sandbox):
 
 @each_watcher
 def test_ranks_below_a_launcher_wait_in_a_store(sandbox, watcher):
-    # Only the ranks are ended, and torchrun then fails by itself.
+    # Only the ranks are ended, and their launcher then fails by itself.
     check_hang(sandbox, watcher, "store_wait", run_returns=1)

@@ -1,23 +1,32 @@
-"""Rank 1 blocks before it sets a key. Rank 0's wait for that has no Python frame of torch's."""
+"""Rank 1 blocks before it sets a key. Rank 0's wait for that has no Python frame of torch's.
 
+The launcher forks, so torch is imported once, and the ranks' numbers are only in their memory.
+"""
+
+import multiprocessing
 import queue
 
 import marks
 import torch.distributed as dist
 
-CASE = {
-    "command": "torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 "
-    "--local-addr 127.0.0.1 {file}",
-    "causes": ["store-wait"],
-    "mentions": "TCPStore.wait",
-    "shows": ["c10d::TCPStore::"],
-}
+CASE = {"causes": ["store-wait"], "mentions": "TCPStore.wait", "shows": ["c10d::TCPStore::"]}
 
-dist.init_process_group("gloo")
-store = dist.distributed_c10d._get_default_store()
-if dist.get_rank() == 1:
-    marks.culprit(1)
-    queue.Queue().get()
-else:
-    marks.waiter(0)
-    store.wait(["ready/1"])
+
+def body(rank):
+    dist.init_process_group("gloo")
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        marks.culprit(rank)
+        queue.Queue().get()
+    else:
+        marks.waiter(rank)
+        store.wait(["ready/1"])
+
+
+port, forking = marks.free_port(), multiprocessing.get_context("fork")
+ranks = [forking.Process(target=marks.enter_rank, args=(body, rank, 2, port)) for rank in (0, 1)]
+for process in ranks:
+    process.start()
+for process in ranks:
+    process.join()
+raise SystemExit(any(process.exitcode for process in ranks))
