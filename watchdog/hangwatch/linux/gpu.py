@@ -99,6 +99,7 @@ class Driver:
         environment = {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & {*os.environ}}
         with residents.start(command, environment, stdout=subprocess.PIPE) as tool:
             assert tool.stdin and tool.stdout
+            tool.stdout.readline()  # The time that it takes to start is not the driver's.
             while self._is_wanted.wait(_IDLE_SECONDS):
                 self._asked_at = time.monotonic()
                 self._is_wanted.clear()

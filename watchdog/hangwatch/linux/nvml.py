@@ -1,7 +1,8 @@
 """A program that asks NVIDIA's driver about its GPUs, once for each line of its input.
 
 A wedged driver holds its caller in the kernel, where it could not even exit, so this is a process
-of its own. Its arguments are where to import from. It prints one line of JSON for each answer.
+of its own. Its arguments are where to import from. It prints an empty line once it has started,
+and then one line of JSON for each answer.
 """
 
 import contextlib
@@ -79,6 +80,7 @@ def main() -> None:
     with contextlib.suppress(Exception):
         import pynvml
 
+        print(flush=True)
         pynvml.nvmlInit()
         for _ in sys.stdin:
             print(json.dumps(_answer(pynvml)), flush=True)
