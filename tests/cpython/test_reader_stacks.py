@@ -4,12 +4,15 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from hangwatch.cpython import py_spy
 from hangwatch.cpython.code import Op
 from hangwatch.cpython.errors import Unreadable
 from hangwatch.cpython.interpreter import find_interpreter
+from hangwatch.observe.stacks import read_stack
 from tests.cpython.subjects import Subject, frame_of, installed, thread_of
+from tests.observe.test_processes import sample
 from tests.support import PATIENCE, wait_for
 
 
@@ -257,3 +260,23 @@ def test_other_builds_are_named(sandbox, monkeypatch, symbol, build):
     monkeypatch.setattr("hangwatch.linux.symbols.find", lambda *_: {symbol: 1, "Py_IsNone": 1})
     with pytest.raises(Unreadable, match=rf"a {build} build of Python 3\.10"):
         find_interpreter(subject.pid)
+
+
+def test_native_frames_lie_between_the_python_frames_that_they_join(subject):
+    subject.run("""
+        import ctypes
+
+        def compare(*_):
+            inner()
+
+        def inner():
+            park()
+
+        def outer():
+            ctypes.CDLL(None).bsearch(0, 1, 1, 1, ctypes.CFUNCTYPE(None)(compare))
+    """)
+    subject.park("outer()")
+    process = replace(sample(subject.pid), libraries=("torch",))
+    threads = read_stack(process, native=True, deadline=PATIENCE).threads
+    wanted = ["inner", "compare", "bsearch", "outer"]
+    assert wanted in [[f.function for f in t.frames if f.function in wanted] for t in threads]

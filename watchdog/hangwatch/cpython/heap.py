@@ -79,6 +79,9 @@ class Heap:
         """Whether its frame or its instruction changes within some tens of microseconds."""
         return threads.is_moving(self._look, thread)
 
+    def entries(self, thread: PyThread) -> tuple[int, ...]:
+        return threads.entries(self._look, thread)
+
     def thread_objects(self) -> dict[int, int]:
         """Each `threading.Thread` by its identifier."""
         return threads.thread_objects(self._look)

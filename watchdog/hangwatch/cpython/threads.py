@@ -151,6 +151,19 @@ def is_moving(look: Look, thread: PyThread) -> bool:
     )
 
 
+def entries(look: Look, thread: PyThread) -> tuple[int, ...]:
+    """The places among its frames of those that native code has called."""
+
+    def is_entry(frame: PyFrame) -> bool:
+        if look.minor == 11:  # The flag lies just before the frame's owner.
+            return any(look.read(frame.address + look.at.frame_status - 1, 1))
+        caller = frames.read_raw(look, frame.address)[0]
+        return look.minor < 11 or frames.read_raw(look, caller)[1] >= _SHIM
+
+    inner = thread.frames[:-1][:KEPT_AT_EACH_END]
+    return tuple(at for at, frame in enumerate(inner) if is_entry(frame))
+
+
 def thread_objects(look: Look) -> dict[int, int]:
     active = attributes.attribute(look, attributes.module(look, "threading"), "_active")
     pairs, _ = dicts.ends(look, dicts.table_of(look, active), MAX_THREADS)

@@ -139,7 +139,8 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     native code of which nothing is known. `calls` are the known native functions that it may be in,
     and `callee` is the one that it is in, if that is a known wait. It `resumes` if it is in one of
     CPython's own calls that go on after a stop, and `writes_to` a descriptor in one that would
-    lose data. `tasks` are some of the `task_count` in its event loop's process.
+    lose data. `entries` are the places of the frames that a native library may have called.
+    `tasks` are some of the `task_count` in its event loop's process.
     """
 
     tid: int | None
@@ -154,6 +155,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     in_unknown_code: bool = False
     calls: tuple[str, ...] = ()
     callee: str | None = None
+    entries: tuple[int, ...] = ()
     resumes: bool = False
     writes_to: int | None = None
     tasks: tuple[Task, ...] = ()

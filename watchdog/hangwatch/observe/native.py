@@ -1,16 +1,24 @@
-"""Puts each Python thread's native frames on top of its Python ones.
+"""Puts each Python thread's native frames among its Python ones.
 
 A sleeper is walked as it lies. Only a thread that runs, or whose walk breaks off, is stopped.
 """
 
 import re
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from hangwatch.linux import sampler
 from hangwatch.linux.memory import Memory
-from hangwatch.observe.model import NativeStack, ProcessSample, Stack, StackFrame, ThreadSample
+from hangwatch.observe.model import (
+    NativeStack,
+    ProcessSample,
+    Stack,
+    StackFrame,
+    ThreadSample,
+    ThreadStack,
+)
 from hangwatch.observe.samples import Walker, copy_threads
 from hangwatch.observe.sleepers import Sleepers
 
@@ -29,6 +37,15 @@ def _telling(stack: NativeStack) -> list[StackFrame]:
     return frames
 
 
+def _merged(thread: ThreadStack, parts: Sequence[NativeStack]) -> ThreadStack:
+    callers = dict(zip(thread.entries, parts[1:], strict=False))
+    frames = _telling(parts[0])
+    for at, frame in enumerate(thread.frames):
+        native = callers[at].frames if at in callers else ()
+        frames += (frame, *(each for each in native if not _INTERPRETER.search(each.file)))
+    return replace(thread, frames=tuple(frames))
+
+
 def _may_be_stopped(thread: ThreadSample) -> bool:
     return thread.state in "RS" and not (thread.blocked and thread.blocked.is_fragile)
 
@@ -40,20 +57,16 @@ def with_native_frames(
     pid, deadline = process.pid, time.monotonic() + seconds
     tids = {thread.tid for thread in stack.threads[: sampler.MAX_THREADS]}
     threads = [thread for thread in process.threads if thread.tid in tids]
-    walks: dict[int | None, NativeStack] = {}
+    walks: dict[int | None, list[NativeStack]] = {}
     with Memory(pid) as memory:
         walker = Walker(pid, memory, deadline)
         for thread in threads:
             known = sleepers.copy(thread.tid, memory) if sleepers and thread.blocked else None
             if copy := known or next(sampler.unpacked(sampler.as_it_lies(thread.tid)), None):
-                walks[thread.tid] = walker.stack(copy)
-        broken = (t for t in threads if not (t.tid in walks and walks[t.tid].is_whole))
+                walks[thread.tid] = list(walker.parts(copy))
+        broken = (t for t in threads if not (t.tid in walks and walks[t.tid][0].is_whole))
         stopped = [(pid, t.tid) for t in broken if _may_be_stopped(t) and not process.traced]
         for tid, copies in copy_threads(stopped, 1, deadline).items():
-            walks[tid] = walker.stack(copies[0])
-    found = tuple(
-        replace(thread, frames=(*_telling(walks[thread.tid]), *thread.frames))
-        for thread in stack.threads
-        if thread.tid in walks
-    )
+            walks[tid] = list(walker.parts(copies[0]))
+    found = tuple(_merged(t, walks[t.tid]) for t in stack.threads if t.tid in walks)
     return Stack(pid=pid, native=True, threads=found, error=None if found else _NO_FRAMES)

@@ -20,7 +20,7 @@ from hangwatch.observe.frames import MAX_NAME
 from hangwatch.observe.model import NativeStack, Samples, StackFrame
 from hangwatch.text import shorten
 
-_RUNS_BYTECODE = "_PyEval_EvalFrame"
+_RUNS_BYTECODE = "_PyEval_EvalFrameDefault"
 _SAMPLER_SECONDS = 3.0
 
 Threads = Sequence[tuple[int, int]]
@@ -41,24 +41,29 @@ class Walker:
             )
         return self._frames[key]
 
-    def stack(self, copy: Copy) -> NativeStack:
-        frames, addresses, states, is_whole = [], [], [], False
+    def parts(self, copy: Copy) -> Iterator[NativeStack]:
+        """Innermost first. Each but the last ends where the interpreter runs bytecode."""
+        calls: list[Call] = []
         for call in self._unwinder.calls(copy.registers, copy.stack):
             if time.monotonic() > self._deadline:
                 break
-            if (frame := self._frame(call)).function.startswith(_RUNS_BYTECODE):
-                is_whole = True
-                break
-            frames.append(frame)
-            addresses.append(call.address)
-            states.append(keyed(call.state) if call.state else 0)
-            is_whole = call.is_outermost
+            if self._frame(call).function.startswith(_RUNS_BYTECODE):
+                yield self._part(calls, is_whole=True)
+                calls = []
+            else:
+                calls.append(call)
+        yield self._part(calls, is_whole=bool(calls) and calls[-1].is_outermost)
+
+    def _part(self, calls: Sequence[Call], *, is_whole: bool) -> NativeStack:
         return NativeStack(
-            frames=tuple(frames),
-            addresses=tuple(addresses),
-            states=tuple(states),
+            frames=tuple(map(self._frame, calls)),
+            addresses=tuple(call.address for call in calls),
+            states=tuple(keyed(call.state) if call.state else 0 for call in calls),
             is_whole=is_whole,
         )
+
+    def stack(self, copy: Copy) -> NativeStack:
+        return next(self.parts(copy))
 
 
 def copy_threads(

@@ -198,6 +198,8 @@ class _Look:
             if thread.frames:
                 calls = native_calls(self._resolver, thread.frames[0])
                 found = self._with_callee(replace(found, calls=calls), thread.frames[0])
+            if self._process.libraries:
+                found = replace(found, entries=self._heap.entries(thread))
             if states is not None:
                 found = replace(
                     found,
