@@ -128,7 +128,7 @@ class History(ProcessTree[ProcessHistory]):
                 thread.disturbed = True
         for pid, tid in request.calls:
             if pid in live and (stopped := live[pid].threads.get(tid)):
-                stopped.called_at = self.now
+                stopped.called_at, stopped.disturbed = self.now, True
         for call in look.calls:
             if call.pid in live and (sleeper := live[call.pid].threads.get(call.tid)):
                 self._add_call(live[call.pid], sleeper, call)

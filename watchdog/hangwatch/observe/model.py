@@ -23,7 +23,8 @@ class ThreadSample(Observation, frozen=True, kw_only=True):
     """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches.
 
     `storage_bytes` went to or from a disk, by whatever means. It `is_coarse` if its CPU time comes
-    in whole ticks of a clock, as under gVisor, where `sleeps` may also be an estimate.
+    in whole ticks of a clock, as under gVisor. It `has_estimated_sleeps` where the kernel counts none,
+    and our own stops are then not among them.
     """
 
     tid: int
@@ -40,6 +41,7 @@ class ThreadSample(Observation, frozen=True, kw_only=True):
     storage_bytes: int = 0
     blocked: Blocked | None = None
     is_coarse: bool = False
+    has_estimated_sleeps: bool = False
 
 
 class ProcessSample(Observation, frozen=True, kw_only=True):

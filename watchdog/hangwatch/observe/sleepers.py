@@ -130,7 +130,13 @@ class Sleepers:
             blocked = self._blocked(thread, memory) if thread.state in "STt" else None
             if thread.tid in woken:
                 self._count_wakes(replace(thread, blocked=blocked), seconds)
-            sleeps = self._wake_counts.get(thread.tid, thread.sleeps)
-            written = thread.written_bytes - self._old_bytes.get(thread.tid, 0)
-            completed.append(replace(thread, blocked=blocked, sleeps=sleeps, written_bytes=written))
+            completed.append(
+                replace(
+                    thread,
+                    blocked=blocked,
+                    sleeps=self._wake_counts.get(thread.tid, thread.sleeps),
+                    has_estimated_sleeps=not _counts_wakes(),
+                    written_bytes=thread.written_bytes - self._old_bytes.get(thread.tid, 0),
+                )
+            )
         return tuple(completed)

@@ -145,7 +145,7 @@ class Step:
                 done -= activity.CPU
         thread.last.update(dict.fromkeys(done, self.now))
         was_only_paused = thread.disturbed and not done and sample.sleeps - old.sleeps <= 4
-        if activity.has_run(old, sample) and not was_only_paused:
+        if activity.has_run(old, sample) and (sample.has_estimated_sleeps or not was_only_paused):
             thread.woke_at, thread.awake_after = self.now, self.before
         thread.disturbed = thread.disturbed and sample.blocked is None and not done
 
