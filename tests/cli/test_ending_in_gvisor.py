@@ -69,3 +69,13 @@ def test_attach_hears_beats_and_ends_the_job_when_they_stop(sandbox):
     """
     assert play(sandbox, script, capable=True) == ["124", "143"]
     assert [incident["cause"] for incident in sandbox.incidents()] == ["heartbeat-missed"]
+
+
+def test_attach_takes_no_sibling_of_a_fork_whose_original_has_gone(sandbox):
+    script = """
+        mkfifo never
+        setsid bash -c '(read _ <never) & echo $! >first; (cd /; read _ <$OLDPWD/never) & echo $! >second'
+        hangwatch attach $(cat first) --stall-timeout 2 --on-stall kill; echo $?
+        grep -c '^State:.S' /proc/$(cat second)/status
+    """  # noqa: E501
+    assert play(sandbox, script, capable=True) == ["124", "1"]

@@ -74,6 +74,26 @@ def test_a_print_that_waits_for_a_slow_reader_loses_nothing(sandbox):
     assert run_in_gvisor(sandbox, *command).stdout == "1000000\n"
 
 
+def test_looking_cuts_no_receive_short(sandbox):
+    job = sandbox.write(
+        "job.py",
+        """
+        import glob, socket, threading, time
+        ours, theirs = socket.socketpair()
+        WHOLE = socket.MSG_WAITALL
+        def send():
+            theirs.send(b"12")
+            while not glob.glob("hangwatch-incidents/*.json"):
+                time.sleep(0.1)
+            theirs.send(b"34")
+        threading.Thread(target=send).start()
+        print((lambda: ours.recv(4, WHOLE))().decode())
+    """,
+    )
+    command = (*RUN[:-1], "--on-stall", "report", "--", sys.executable, job)
+    assert run_in_gvisor(sandbox, *command).stdout == "1234\n"
+
+
 def test_a_program_that_shows_in_no_counter_is_not_taken_for_stuck(sandbox):
     """Unix sockets have no counts there, and its CPU time is less than the clock can show."""
     source = sandbox.write(

@@ -280,3 +280,32 @@ def test_native_frames_lie_between_the_python_frames_that_they_join(subject):
     threads = read_stack(process, native=True, deadline=PATIENCE).threads
     wanted = ["inner", "compare", "bsearch", "outer"]
     assert wanted in [[f.function for f in t.frames if f.function in wanted] for t in threads]
+
+
+@pytest.mark.parametrize(
+    ("call", "is_write", "may_be_cut_short"),
+    [
+        ("ours.recv(1)", False, False),
+        ("ours.recv(9, 256)", False, True),
+        ("os.write(ours.fileno(), bytes(1 << 23))", True, True),
+        ("open(ours.fileno(), 'w', closefd=False).write('x' * (1 << 23))", True, True),
+    ],
+)
+def test_a_transfers_descriptor_is_read_from_its_frame(subject, call, is_write, may_be_cut_short):
+    subject.run(f"""
+        import concurrent.futures, os, socket
+        ours, theirs = socket.socketpair()
+        ours = socket.socket(fileno=os.dup2(ours.fileno(), 77))
+        ours.settimeout({None if is_write else 900})
+        (pool := concurrent.futures.ThreadPoolExecutor(1)).submit(lambda: {call})
+    """)
+
+    def transfers():
+        with subject.open() as heap:
+            found = (heap.transfer(t.frames[0]) for t in heap.threads() if t.frames)
+            return [each for each in found if each and each.fd == 77]
+
+    [found] = wait_for(transfers)
+    subject.run("theirs.close(), pool.shutdown(), ours.close()")
+    assert (found.is_write, found.may_be_cut_short) == (is_write, may_be_cut_short)
+    assert found.timeout == (None if is_write else 900)

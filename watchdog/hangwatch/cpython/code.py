@@ -87,6 +87,11 @@ class Code:
         """The first of the two places on the stack that may hold what a call at `offset` calls."""
         return self._decoded.called.get(offset)
 
+    def arguments_at(self, offset: int) -> int | None:
+        """How many the call at `offset` is given. None if it unpacks them."""
+        is_plain = self._name_at(offset) not in ("", "CALL_FUNCTION_EX")
+        return next(iter(self._contents.bytecode[offset + 1 :][:1]), None) if is_plain else None
+
     def position(self, pointer: int) -> tuple[int, int | None]:
         """The instruction and the line that a frame is at, if it points at this offset."""
         if (position := self._positions.get(pointer)) is None:

@@ -16,13 +16,14 @@ from hangwatch.cpython import (
     iterators,
     tasks,
     threads,
+    transfers,
     values,
-    writes,
 )
 from hangwatch.cpython.callees import Callee
 from hangwatch.cpython.digests import Blur, Digest
 from hangwatch.cpython.frames import PyFrame
 from hangwatch.cpython.look import Look
+from hangwatch.cpython.model import Transfer
 from hangwatch.cpython.pages import Trail
 from hangwatch.cpython.recall import recall
 from hangwatch.cpython.tasks import PyTask
@@ -168,8 +169,8 @@ class Heap:
         """What the frame is in a call of."""
         return self.callee(frames.called(frame))
 
-    def written_descriptor(self, frame: PyFrame) -> int | None:
-        return writes.written_descriptor(self._look, frame)
+    def transfer(self, frame: PyFrame) -> Transfer | None:
+        return transfers.transfer(self._look, frame)
 
     def line_of(self, code: int, last_instruction: int) -> tuple[str, int | None] | None:
         return frames.line_of(self._look, code, last_instruction)

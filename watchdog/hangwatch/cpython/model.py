@@ -70,3 +70,12 @@ class FrameState(Observation, frozen=True, kw_only=True):
     steady: int = 0
     arguments: int = 0
     loops: tuple[Loop, ...] = ()
+
+
+class Transfer(Observation, frozen=True, kw_only=True):
+    """A write or a socket's receive that a frame is in, which `may_be_cut_short` by a stop."""
+
+    fd: int | None = None
+    is_write: bool = False
+    timeout: float | None = None
+    may_be_cut_short: bool = False

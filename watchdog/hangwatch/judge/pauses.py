@@ -21,7 +21,8 @@ def manner(process: ProcessHistory, thread: ThreadHistory, *, has_timed_out: boo
         return None
     if blocked is None or not blocked.is_fragile:
         return "carefully"
-    if thread.stack and thread.stack.seen.writes_to is not None:
+    transfer = thread.stack.seen.transfer if thread.stack else None
+    if transfer and transfer.may_be_cut_short:
         return None
     if _retries(process, thread):
         return "as-it-retries"

@@ -205,6 +205,8 @@ def _with_unknown_calls(
             blocked, was_stopped = thread.sample.blocked, thread.called_at != NEVER
             if blocked is None or thread.housekeeping or thread.sample.state != "S":
                 continue
+            if thread.stack and thread.stack.seen.transfer:
+                continue  # Its frame says what a stop would.
             if blocked.is_unseen:
                 is_due = thread.called_at < max(
                     since, min(thread.woke_at, view.now - QUIET_SECONDS)

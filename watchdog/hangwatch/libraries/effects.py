@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Collection
 
 from hangwatch.libraries.matching import all_libraries
 from hangwatch.libraries.rules import Effect, Gauge
@@ -42,9 +41,8 @@ _RESUMING = re.compile(
 _REMEMBERED = 4096
 
 
-def resumes_after_a_stop(call: str, names: Collection[str]) -> bool:
-    """`call` is a built-in's name, and `names` are those that its caller's code uses."""
-    return bool(_RESUMING.fullmatch(call)) and "MSG_WAITALL" not in names
+def resumes_after_a_stop(call: str) -> bool:
+    return bool(_RESUMING.fullmatch(call))
 
 
 def _effect(call: str, *, is_native: bool) -> Effect | None:

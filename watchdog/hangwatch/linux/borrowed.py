@@ -2,6 +2,7 @@
 
 sock_diag sees only our own network namespace, and entering another takes CAP_SYS_ADMIN. This takes
 Linux 5.6 and the right to trace. Nothing is read from the socket, and nothing in it is set.
+If the job closes it just then, the close takes effect only when we let go.
 """
 
 import contextlib
@@ -17,8 +18,7 @@ from hangwatch.linux.pidfd import open_pidfd
 Answer = TypeVar("Answer")
 
 _GET_DESCRIPTOR = 438
-# The GIL is kept, so that no other thread of ours draws the instant out.
-_syscall = ctypes.PyDLL(None).syscall
+_syscall = ctypes.CDLL(None).syscall
 
 
 def _has_traffic_class(pid: int) -> bool:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from hangwatch.linux import sleeps
-from hangwatch.linux.registers import IS_ARM, REGISTERS, RESULT, system_call
+from hangwatch.linux.registers import IS_ARM, REGISTERS, RESULT, SystemCall, system_call
 
 AT_A_CALL = signal.SIGTRAP | 0x80
 
@@ -25,7 +25,10 @@ _WAIT_ALL, _EVENT_STOP = 0x40000000, 128
 # The kernel's own result for "start this call again, unless a signal's handler runs first".
 _RESTART_UNLESS_HANDLED = -514
 _FIRST_NAP, _LONGEST_NAP = 20e-6, 2e-3
-_LEAVING_SECONDS = 0.05
+_LEAVING_SECONDS, _WRITING_SECONDS = 0.05, 0.03
+_NO_CALL = SystemCall("", (0,) * 6)
+# Code that tries these again gives them what is left of their timeout.
+_TIMED_BY_THEIR_CALLER = sleeps.EPOLLS | {"rt_sigtimedwait"}
 
 Write = Callable[[bytes], object]
 # It is given its arguments, and the monotonic time by which it must return.
@@ -37,12 +40,13 @@ _request.argtypes = [ctypes.c_long] * 2 + [ctypes.c_void_p] * 2
 
 class Tracee:
     """`manner` is a `model.Manner`. `status` is the signal of the stop that the thread is in, with
-    any event in the next byte. It `is_in_a_call` from a call's first stop to its second."""
+    any event in the next byte. It `is_in_a_call` between the two stops of its `call`."""
 
     def __init__(self, tid: int, manner: str, deadline: float) -> None:
         self.tid, self._manner, self.deadline = tid, manner, deadline
         self.status: int | None = None
         self.is_in_a_call = False
+        self.call: SystemCall | None = None
 
     def may_be_stopped(self) -> bool:
         """Where the kernel does not show its call, whoever asked for the stop has judged that."""
@@ -68,6 +72,9 @@ class Tracee:
         _request(_SYSCALL, self.tid, None, self._pending_signal())
         return self._await_stop()
 
+    def _may_be_cut_short(self) -> bool:
+        return self.is_in_a_call and self.call is not None and sleeps.may_be_cut_short(self.call)
+
     @property
     def is_suspended(self) -> bool:
         """Whether somebody has stopped the job. Leaving it then keeps it stopped."""
@@ -91,10 +98,16 @@ class Tracee:
             self._await_stop()
         if self.status == AT_A_CALL and self.is_in_a_call:
             self.run_to_next_stop()
-        if self.status == AT_A_CALL and self._has_failed_for_us():
+        # Older gVisors hold a signal that came during a call's stop until the next interruption.
+        may_hold_a_signal = self.call is not None and not sleeps.shows_calls()
+        is_needed = may_hold_a_signal or (self.status == AT_A_CALL and self._has_failed_for_us())
+        if is_needed and self.status in (None, AT_A_CALL) and not self._may_be_cut_short():
             _request(_INTERRUPT, self.tid, None, None)
             self.deadline = time.monotonic() + _LEAVING_SECONDS
-            self.run_to_next_stop()
+            if self.status is None:
+                self._await_stop()
+            while self.status == AT_A_CALL and time.monotonic() < self.deadline:
+                self.run_to_next_stop()
         if self.status is not None:
             _request(_DETACH, self.tid, None, self._pending_signal())
 
@@ -106,9 +119,12 @@ class Tracee:
         self.status = None
         # WNOWAIT leaves a signal with the kernel, which delivers it even if we die here.
         options, nap = os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG | _WAIT_ALL, _FIRST_NAP
+        deadline = self.deadline
+        if self._may_be_cut_short():  # While it is traced, even an ignored signal would do that.
+            deadline = min(deadline, time.monotonic() + _WRITING_SECONDS)
         try:
             while os.waitid(os.P_PID, self.tid, options) is None:
-                if time.monotonic() > self.deadline:
+                if time.monotonic() > deadline:
                     return False
                 time.sleep(nap := min(nap * 1.5, _LONGEST_NAP))
         except ChildProcessError:
@@ -120,6 +136,10 @@ class Tracee:
         self.status = code if code == AT_A_CALL or code >> 8 == _EVENT_STOP else number
         if code == AT_A_CALL:
             self.is_in_a_call = not self.is_in_a_call
+            call = (system_call(values) if (values := self.registers()) else None) or _NO_CALL
+            # On arm64 the result has replaced the first argument.
+            begun = call if self.is_in_a_call or self.call is None else self.call
+            self.call = begun._replace(result=call.result)
         elif self._has_failed_for_us():
             _request(_POKE_REGISTER, self.tid, RESULT * 8, _RESTART_UNLESS_HANDLED)
         return True
@@ -134,7 +154,7 @@ class Tracee:
         call = system_call(registers) if (registers := self.registers()) and not IS_ARM else None
         if call is None or call.result != -errno.EINTR or call.name not in sleeps.MAY_FAIL:
             return False
-        return not (self._manner == "as-it-retries" and call.name in sleeps.EPOLLS)
+        return not (self._manner == "as-it-retries" and call.name in _TIMED_BY_THEIR_CALLER)
 
 
 def run_as_a_process(program: Program) -> None:

@@ -1,5 +1,7 @@
 """The system call that /proc shows a thread asleep in, and what a stop would do to that call."""
 
+import functools
+import os
 import socket
 from typing import NamedTuple
 
@@ -28,6 +30,12 @@ class Sleep(NamedTuple):
     call: SystemCall | None
     stack_pointer: int
     program_counter: int
+
+
+@functools.cache
+def shows_calls() -> bool:
+    """Whether this kernel's /proc has the system call that a thread sleeps in. gVisor's has not."""
+    return os.path.exists("/proc/self/syscall")
 
 
 def read_sleep(task: str) -> Sleep | None:

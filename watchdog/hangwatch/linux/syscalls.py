@@ -1,7 +1,6 @@
 """What a sleeping thread is blocked in, from /proc/PID/task/TID/syscall and its arguments."""
 
 import ctypes
-import functools
 import os
 import select
 import struct
@@ -15,7 +14,7 @@ from hangwatch.linux.file_calls import LOOKUPS, ON_A_DESCRIPTOR, PATH_POSITION, 
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked, Call, Futex
 from hangwatch.linux.registers import SystemCall
-from hangwatch.linux.sleeps import READS, WRITES, is_resumed, read_sleep
+from hangwatch.linux.sleeps import READS, WRITES, is_resumed, read_sleep, shows_calls
 
 MAX_POLLED = 256
 # gloo's thread has one socket for each peer in such a set, which is read at every sample.
@@ -29,12 +28,6 @@ _WAIT_CHANNELS: dict[str, Call] = {
     "pipe_write": "write", "poll": "poll", "select": "poll", "lock_inode_wait": "flock",
     "accept": "accept", "pause": "pause", "sigsuspend": "pause", "request_wait_answer": "file",
 }  # fmt: skip
-
-
-@functools.cache
-def shows_calls() -> bool:
-    """Whether this kernel's /proc has the system call that a thread sleeps in. gVisor's has not."""
-    return os.path.exists("/proc/self/syscall")
 
 
 def _signed(argument: int) -> int:

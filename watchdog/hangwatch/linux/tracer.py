@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from hangwatch.linux import procfs, ptrace
 from hangwatch.linux.file_calls import CHANGES, CREATIONS, PATH_POSITION, named_path
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.registers import SystemCall, system_call
+from hangwatch.linux.registers import SystemCall
 from hangwatch.sameness import without_numbers, without_times
 
 MAX_CALLS = 400
@@ -24,7 +24,6 @@ MAX_SLEEPS = 4
 # How long it goes on once it has seen a turn, or the last path that it had not seen before.
 LINGER_SECONDS = 0.6
 _RETRY_SECONDS = 0.002
-_NO_CALL = SystemCall("", (0,) * 6)
 _MAX_BYTES = 4096
 _MAX_LINES_MOVED = 64
 _MAX_LINES = 4
@@ -162,13 +161,10 @@ def _calls(tracee: ptrace.Tracee) -> Iterator[tuple[SystemCall, bool]]:
         if time.monotonic() > tracee.deadline:
             return
         time.sleep(_RETRY_SECONDS)
-    begun, is_stopped = _NO_CALL, tracee.stop()
+    is_stopped = tracee.stop()
     while is_stopped and not tracee.is_suspended and time.monotonic() < tracee.deadline:
-        if tracee.status == ptrace.AT_A_CALL:
-            call = (system_call(values) if (values := tracee.registers()) else None) or _NO_CALL
-            # On arm64 the result has replaced the first argument.
-            begun = call if tracee.is_in_a_call else begun._replace(result=call.result)
-            yield begun, not tracee.is_in_a_call
+        if tracee.status == ptrace.AT_A_CALL and tracee.call:
+            yield tracee.call, not tracee.is_in_a_call
         is_stopped = tracee.run_to_next_stop()
 
 

@@ -1,6 +1,7 @@
 """A process's TCP traffic with others. `send` and `recv` do not show in /proc/PID/io."""
 
 import os
+import time
 from collections.abc import Callable
 
 from hangwatch.linux import procfs, sockets
@@ -11,20 +12,12 @@ TcpCounters = Callable[[], dict[str, TcpSocket] | None]
 
 # An interface adds up everybody's chatter, which must not pass for one large transfer.
 _PACKETS_PER_MOVE = 4
+_RELISTING_SECONDS = 30.0
 
 
 def _to_others(own: dict[str, TcpSocket]) -> dict[str, TcpSocket]:
     ends = {(s.local, s.remote) for s in own.values()}
     return {name: s for name, s in own.items() if (s.remote, s.local) not in ends}
-
-
-def _counted(pid: int, held: dict[int, str], tcp: TcpCounters) -> dict[str, TcpSocket] | None:
-    """Its TCP sockets with their byte counts; None if those cannot be had."""
-    if procfs.share_namespace(pid, os.getpid(), "net") and (table := tcp()) is not None:
-        return {name: table[name] for name in table.keys() & held.values()}
-    answers = ask_sockets(pid, held, sockets.describe_tcp)
-    own = {name: answer for name, answer in answers.items() if answer}
-    return own if answers and all(s.has_counts for s in own.values()) else None
 
 
 def _interfaces(pid: int, held: dict[int, str]) -> set[str]:
@@ -50,11 +43,33 @@ class Traffic:
         self._pid = pid
         self._sockets: dict[str, int] = {}
         self._loads: dict[str, Load] = {}
+        self._is_connected: dict[str, bool] = {}
+        self._listed_at = 0.0
+        self._may_have_counts = True
+
+    def _connected(self, held: dict[int, str]) -> dict[int, str]:
+        """Never a listener: if the job closed one while we held it, its port would stay taken."""
+        is_stale = time.monotonic() - self._listed_at > _RELISTING_SECONDS
+        if is_stale or not self._is_connected.keys() >= {*held.values()}:
+            table, self._listed_at = sockets.tcp_sockets(self._pid), time.monotonic()
+            self._is_connected = {n: n in table and not table[n].listening for n in held.values()}
+        return {fd: name for fd, name in held.items() if self._is_connected[name]}
+
+    def _counted(self, held: dict[int, str], tcp: TcpCounters) -> dict[str, TcpSocket] | None:
+        """Its TCP sockets with their byte counts; None if those cannot be had."""
+        if procfs.share_namespace(self._pid, os.getpid(), "net") and (table := tcp()) is not None:
+            return {name: table[name] for name in table.keys() & held.values()}
+        if not self._may_have_counts or not (connected := self._connected(held)):
+            return None
+        answers = ask_sockets(self._pid, connected, sockets.describe_tcp)
+        own = {name: answer for name, answer in answers.items() if answer}
+        self._may_have_counts = not own or any(each.has_counts for each in own.values())
+        return own if answers and self._may_have_counts else None
 
     def count(self, descriptors: dict[int, str], tcp: TcpCounters, *, is_behind: bool) -> None:
         """What moved while the count `is_behind` is not recent, and must not pass for it."""
         held = {fd: name for fd, name in descriptors.items() if name.startswith("socket:")}
-        own = _counted(self._pid, held, tcp) if held else {}
+        own = self._counted(held, tcp) if held else {}
         counts = {name: s.moved_bytes for name, s in _to_others(own or {}).items()}
         loads = sockets.interface_loads(self._pid) if own is None else {}
         if not is_behind:

@@ -163,16 +163,20 @@ class Lineage:
         self._has_missed_one |= stat.has_memory and not procfs.argv(stat.pid)
         if is_marked := self._mark.encode() in entries:
             # Its copies are then known even if they exit before their mark can be read.
-            self._note_layout(stat._replace(forked=False))
+            self._remember_layout(stat)
         return is_marked
 
     def _note_layout(self, stat: Stat) -> None:
-        if (
-            not stat.forked
-            and all(stat.layout)
-            and stat.layout not in self._originals
-            and _addresses_are_random()
-        ):
+        if stat.forked or stat.layout in self._originals:
+            return
+        # Without the kernel's flag, a fork whose original has gone would pass for a new program.
+        parent = self.members.get(stat.ppid)
+        is_new = stat.ppid == self._own_pid or (parent and parent.stat.layout != stat.layout)
+        if is_new or procfs.has_full_stat():
+            self._remember_layout(stat)
+
+    def _remember_layout(self, stat: Stat) -> None:
+        if all(stat.layout) and stat.layout not in self._originals and _addresses_are_random():
             self._originals[stat.layout] = stat.pid
             if len(self._originals) > _REMEMBERED_LAYOUTS:
                 live = {member.stat.layout for member in self.members.values()}

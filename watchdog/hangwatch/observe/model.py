@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from hangwatch.cpython.model import FrameState
+from hangwatch.cpython.model import FrameState, Transfer
 from hangwatch.incident.model import Gpu
 from hangwatch.linux.model import Blocked, DriverFault, Manner, Observation
 from hangwatch.observe.inside_model import GroupRecord, Heartbeat
@@ -23,8 +23,8 @@ class ThreadSample(Observation, frozen=True, kw_only=True):
     """`queued_ns` is time spent runnable without a CPU; `sleeps` counts voluntary switches.
 
     `storage_bytes` went to or from a disk, by whatever means. It `is_coarse` if its CPU time comes
-    in whole ticks of a clock, as under gVisor. It `has_estimated_sleeps` where the kernel counts none,
-    and our own stops are then not among them.
+    in whole ticks of a clock, as under gVisor. It `has_estimated_sleeps` where the kernel counts
+    none, and our own stops are then not among them.
     """
 
     tid: int
@@ -140,9 +140,8 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     instruction, its `offset`, to another during the look, and is `in_unknown_code` if it has called
     native code of which nothing is known. `calls` are the known native functions that it may be in,
     and `callee` is the one that it is in, if that is a known wait. It `resumes` if it is in one of
-    CPython's own calls that go on after a stop, and `writes_to` a descriptor in one that would
-    lose data. `entries` are the places of the frames that a native library may have called.
-    `tasks` are some of the `task_count` in its event loop's process.
+    CPython's own calls that go on after EINTR. `entries` are the places of the frames that a native
+    library may have called. `tasks` are some of the `task_count` in its event loop's process.
     """
 
     tid: int | None
@@ -159,7 +158,7 @@ class ThreadStack(Observation, frozen=True, kw_only=True):
     callee: str | None = None
     entries: tuple[int, ...] = ()
     resumes: bool = False
-    writes_to: int | None = None
+    transfer: Transfer | None = None
     tasks: tuple[Task, ...] = ()
     task_count: int = 0
 

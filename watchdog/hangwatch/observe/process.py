@@ -18,7 +18,8 @@ from hangwatch.linux.model import Blocked
 from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.sampler import Copy
-from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked, shows_calls
+from hangwatch.linux.sleeps import shows_calls
+from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.linux.traffic import TcpCounters, Traffic
 from hangwatch.linux.unwind import Unwinder
 from hangwatch.masking.secrets import Secrets
@@ -251,7 +252,7 @@ class ProcessReader:
         threads = {thread.tid: thread for thread in self.last.threads}
         with Memory(self.pid) as memory:
             read = (each for each in (stack.threads if stack else ()) if each.tid in threads)
-            calls = [sleepers.note_write(threads[t.tid or 0], t.writes_to, memory) for t in read]
+            calls = [sleepers.note_transfer(threads[t.tid or 0], t.transfer, memory) for t in read]
             if copies:
                 unwinder = Unwinder(self.pid, memory)
                 calls += [sleepers.learn(copy, unwinder, memory) for copy in copies]

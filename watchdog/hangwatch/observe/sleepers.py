@@ -4,14 +4,13 @@ One stop shows a thread's call. It is taken to be in that call for as long as it
 same return addresses, which needs no further stop.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from hangwatch.linux import procfs
+from hangwatch.cpython.model import Transfer
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.model import Blocked
 from hangwatch.linux.registers import STACK_POINTER, SystemCall
@@ -26,11 +25,6 @@ UNSEEN = Blocked(
     call="other", timeout_known=False, is_partial=True, is_fragile=True, is_unseen=True
 )
 _COUNTED_WRITES = ("write", "writev", "pwrite64")
-
-
-@functools.cache
-def _counts_wakes() -> bool:
-    return b"voluntary_ctxt_switches" in procfs.read("/proc/self/status", 1 << 14)
 
 
 @dataclass
@@ -52,7 +46,7 @@ class Sleepers:
         self._found: dict[int, _Found] = {}
         self._wake_counts: dict[int, int] = {}
         self._old_bytes: dict[int, int] = {}
-        self._writing: dict[int, tuple[Blocked, int]] = {}
+        self._transfers: dict[int, tuple[Blocked, int]] = {}
 
     def _is_there(self, found: _Found, memory: Memory) -> bool:
         old = found.copy.stack
@@ -65,20 +59,24 @@ class Sleepers:
         found = self._found.get(tid)
         return found.copy if found and self._is_there(found, memory) else None
 
-    def note_write(self, thread: ThreadSample, fd: int | None, memory: Memory) -> FoundCall | None:
+    def note_transfer(
+        self, thread: ThreadSample, transfer: Transfer | None, memory: Memory
+    ) -> FoundCall | None:
         """What its Python frame shows, which holds until a write returns or the next look."""
-        self._writing.pop(thread.tid, None)
-        if fd is None or thread.state != "S":
+        self._transfers.pop(thread.tid, None)
+        if transfer is None or thread.state != "S":
             return None
-        blocked = decoded(self._pid, SystemCall("write", (fd, 0, 0, 0, 0, 0)), memory)
-        blocked = replace(blocked, is_partial=not blocked.writes)
-        self._writing[thread.tid] = blocked, thread.write_calls
+        fd = -1 if transfer.fd is None else transfer.fd
+        call = SystemCall("write" if transfer.is_write else "recvfrom", (fd, 0, 0, 0, 0, 0))
+        blocked = decoded(self._pid, call, memory)
+        blocked = replace(blocked, timeout=transfer.timeout, is_partial=blocked.target is None)
+        self._transfers[thread.tid] = blocked, thread.write_calls
         return FoundCall(pid=self._pid, tid=thread.tid, blocked=blocked)
 
     def _blocked(self, thread: ThreadSample, memory: Memory) -> Blocked:
-        writing, calls = self._writing.get(thread.tid, (UNSEEN, None))
+        transfer, calls = self._transfers.get(thread.tid, (UNSEEN, None))
         if calls == thread.write_calls:
-            return writing
+            return transfer
         if not self.copy(thread.tid, memory):
             return UNSEEN
         found = self._found[thread.tid]
@@ -119,12 +117,12 @@ class Sleepers:
     def complete(
         self, threads: Sequence[ThreadSample], memory: Memory, seconds: float, *, is_python: bool
     ) -> tuple[ThreadSample, ...]:
-        """With the call of each sleeper, and an estimate of its wakes if the kernel has none."""
+        """With the call of each sleeper, and an estimate of its wakes."""
         tids = {thread.tid for thread in threads}
-        for known in (self._found, self._wake_counts, self._old_bytes, self._writing):
+        for known in (self._found, self._wake_counts, self._old_bytes, self._transfers):
             for tid in known.keys() - tids:
                 del known[tid]
-        woken = set() if _counts_wakes() else self._wakes.woken(tids, memory, is_python=is_python)
+        woken = self._wakes.woken(tids, memory, is_python=is_python)
         completed = []
         for thread in threads:
             blocked = self._blocked(thread, memory) if thread.state in "STt" else None
@@ -134,8 +132,8 @@ class Sleepers:
                 replace(
                     thread,
                     blocked=blocked,
-                    sleeps=self._wake_counts.get(thread.tid, thread.sleeps),
-                    has_estimated_sleeps=not _counts_wakes(),
+                    sleeps=self._wake_counts.get(thread.tid, 0),
+                    has_estimated_sleeps=True,
                     written_bytes=thread.written_bytes - self._old_bytes.get(thread.tid, 0),
                 )
             )

@@ -226,8 +226,8 @@ class _Look:
         return replace(
             found,
             callee=name if name and self._process.libraries and match_callee(name) else None,
-            resumes=any(resumes_after_a_stop(each, frame.code.names) for each in names),
-            writes_to=self._heap.written_descriptor(frame),
+            resumes=any(map(resumes_after_a_stop, names)),
+            transfer=self._heap.transfer(frame),
         )
 
     def _is_moving(self, thread: PyThread) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a thread has woken, on a kernel that does not count that. Older gVisors do not.
+"""Whether a thread has woken, on a kernel that does not count that, as gVisor does not.
 
 A thread that runs leaves other values on its native stack, so a checksum of that stands in for
 the counter. A tight loop may not, so where no Python state can be read, the heap is added.
