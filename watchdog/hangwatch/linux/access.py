@@ -8,6 +8,7 @@ from hangwatch.errors import HangwatchError
 from hangwatch.linux import place, procfs
 from hangwatch.linux.place import Place
 from hangwatch.linux.seccomp import Call, is_filtered
+from hangwatch.linux.sleeps import shows_calls
 from hangwatch.linux.tools import py_spy_path
 from hangwatch.linux.tracing import is_capable
 
@@ -71,8 +72,7 @@ def unexplained_obstacle(problem: str, loss: str = NO_STACKS) -> Obstacle:
 def no_tracing() -> str:
     """What is lost where memory can be read, and no thread can be stopped."""
     loss = "a spinning thread's native stack, and what a loop polls and prints, will be unknown"
-    shows_calls = os.path.exists("/proc/self/syscall")
-    return loss if shows_calls else f"{loss}, as will the call that a thread sleeps in"
+    return loss if shows_calls() else f"{loss}, as will the call that a thread sleeps in"
 
 
 def missing_py_spy() -> Obstacle | None:

@@ -155,7 +155,11 @@ class Observer:
     def _native_stack(self, sample: ProcessSample, seconds: float) -> Stack:
         reader = self.readers[sample.pid]
         return read_stack(
-            sample, native=True, deadline=seconds, reader=reader.stacks, sleepers=reader.sleepers
+            sample,
+            native=True,
+            deadline=seconds,
+            reader=reader.stacks,
+            sleepers=reader.threads.sleepers,
         )
 
     def look(self, request: Request, deadline: float | None = None) -> Look:

@@ -1,7 +1,6 @@
 """Samples one process over its life, reading again only what can have changed."""
 
 import fcntl
-import functools
 import os
 import resource
 import signal
@@ -9,28 +8,24 @@ import struct
 import time
 from collections.abc import Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from hangwatch.injob.names import WATCHER_VARIABLE
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.linux.memory import Memory
-from hangwatch.linux.model import Blocked
 from hangwatch.linux.pidfd import open_pidfd
 from hangwatch.linux.procfs import Stat
 from hangwatch.linux.sampler import Copy
-from hangwatch.linux.sleeps import shows_calls
-from hangwatch.linux.syscalls import FEW_EPOLLED, MAX_POLLED, read_blocked
 from hangwatch.linux.traffic import TcpCounters, Traffic
-from hangwatch.linux.unwind import Unwinder
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.handlers import Handlers
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
-from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Stack, ThreadSample, Unseen
+from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Stack, Unseen
 from hangwatch.observe.privacy import is_private, without_text
-from hangwatch.observe.sleepers import Sleepers
 from hangwatch.observe.stacks import StackReader
+from hangwatch.observe.threads import MAX_THREADS, ThreadReader, aged
 from hangwatch.observe.variables import (
     LiveVariables,
     learn_secrets_at_exec,
@@ -39,22 +34,12 @@ from hangwatch.observe.variables import (
 )
 from hangwatch.triage.last_error import last_error
 
-MAX_THREADS = 8192
 # A young process opens its channel and redirects its errors; an older one seldom does.
 _YOUTH_SECONDS, _RELISTING_SECONDS = 10.0, 30.0
 _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 _Image = tuple[object, bytes]
-
-
-def _aged(thread: ThreadSample, seconds: float) -> ThreadSample:
-    """The same sleep, with less of it left."""
-    blocked = thread.blocked
-    if blocked is None or not blocked.absolute or blocked.timeout is None:
-        return thread
-    left = msgspec.structs.replace(blocked, timeout=max(blocked.timeout - seconds, 0))
-    return msgspec.structs.replace(thread, blocked=left)
 
 
 def allow_many_descriptors() -> None:
@@ -102,7 +87,6 @@ class ProcessReader:
         self._mappings = Mappings()
         self._names = usual_names() | {WATCHER_VARIABLE}
         self._variables = LiveVariables(self._names, secrets=self._secrets)
-        self._schedules: dict[int, bytes] = {}
         self._traffic = Traffic(self.pid)
         self._pidfd: int | None = None
         self._stderr: int | None = None
@@ -112,7 +96,7 @@ class ProcessReader:
     def _begin_program(self) -> None:
         self.stacks = StackReader()
         self._handlers = Handlers(self.pid)
-        self.sleepers = None if shows_calls() else Sleepers(self.pid)
+        self.threads = ThreadReader(self.pid)
 
     def sample(
         self, stat: Stat, parent: int, tcp: TcpCounters, *, lightly: bool = False
@@ -126,8 +110,8 @@ class ProcessReader:
         )
         is_resting, is_current = cpu_ns == self._cpu_ns, lightly or not self._is_behind
         if last and is_asleep and is_resting and is_current and stat.state == "S":
-            threads = tuple(_aged(thread, elapsed) for thread in last.threads)
-            sample = msgspec.structs.replace(last, ppid=stat.ppid, threads=threads)
+            threads = tuple(aged(thread, elapsed) for thread in last.threads)
+            sample = replace(last, ppid=stat.ppid, threads=threads)
         else:
             self._read_descriptors(tcp, lightly)
             sample = self._read(stat, parent, elapsed)
@@ -136,7 +120,7 @@ class ProcessReader:
         if is_resting and stat.state != "R":
             is_known = had_rested and self._has_rested
             frozen = last.frozen if last and is_known else procfs.is_frozen(self.pid)
-            sample = msgspec.structs.replace(sample, frozen=frozen)
+            sample = replace(sample, frozen=frozen)
         self._cpu_ns, self.last = cpu_ns, sample
         return sample
 
@@ -147,7 +131,7 @@ class ProcessReader:
         if not lightly:
             self._traffic.count(self._descriptors, tcp, is_behind=self._is_behind)
             if self._is_behind:
-                self._schedules = {}  # So that every thread is read afresh.
+                self.threads.forget()
         self._is_behind = lightly
 
     def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
@@ -163,7 +147,10 @@ class ProcessReader:
             self._image, self._mappings = image, read_mappings(self.pid, stat.name)
         with Memory(self.pid) as memory:
             variables = {} if self.is_private else self._read_variables(memory)
-            threads = self._read_threads(memory, status, elapsed)
+            before = self.last.threads if self.last else ()
+            threads = self.threads.read(
+                before, status, memory, self._mappings, elapsed, lightly=self._is_behind
+            )
             catches_alarm = self._handlers.may_catch(signal.SIGALRM, status, self._mappings, memory)
         descriptors, io = self._descriptors, procfs.read(f"/proc/{self.pid}/io")
         is_followed = (self._mappings.python or self._is_root) and not self.is_private
@@ -226,77 +213,15 @@ class ProcessReader:
             self.last.variables if self.last else {}
         )
 
-    def _read_threads(
-        self, memory: Memory, status: bytes, elapsed: float
-    ) -> tuple[ThreadSample, ...]:
-        before = {thread.tid: thread for thread in self.last.threads} if self.last else {}
-        threads, schedules = [], {}
-        for tid in procfs.numbered_entries(f"/proc/{self.pid}/task")[:MAX_THREADS]:
-            schedule = schedules[tid] = procfs.read(f"/proc/{self.pid}/task/{tid}/schedstat")
-            old = before.get(tid)
-            is_unchanged = schedule == self._schedules.get(tid) and schedule.strip(b"0 \n")
-            if old and old.state == "S" and is_unchanged and tid != self.pid:
-                threads.append(_aged(old, elapsed))
-            elif thread := self._read_thread(tid, schedule, status if tid == self.pid else None):
-                blocked = self._read_blocked(thread, old, memory)
-                threads.append(msgspec.structs.replace(thread, blocked=blocked))
-        self._schedules = schedules
-        if self.sleepers is None:
-            return tuple(threads)
-        return self.sleepers.complete(threads, memory, elapsed, is_python=self._mappings.python)
-
     def learn_calls(self, stack: Stack | None, copies: Sequence[Copy]) -> list[FoundCall]:
         """From its Python frames and from stops. `last` gets them too, for the rest of the look."""
-        if (sleepers := self.sleepers) is None or self.last is None:
+        if self.threads.sleepers is None or self.last is None:
             return []
-        threads = {thread.tid: thread for thread in self.last.threads}
-        with Memory(self.pid) as memory:
-            read = (each for each in (stack.threads if stack else ()) if each.tid in threads)
-            calls = [sleepers.note_transfer(threads[t.tid or 0], t.transfer, memory) for t in read]
-            if copies:
-                unwinder = Unwinder(self.pid, memory)
-                calls += [sleepers.learn(copy, unwinder, memory) for copy in copies]
-        found = [call for call in calls if call and call.tid in threads]
-        for call in found:
-            threads[call.tid] = msgspec.structs.replace(threads[call.tid], blocked=call.blocked)
-        self.last = msgspec.structs.replace(self.last, threads=tuple(threads.values()))
+        found = self.threads.sleepers.learn_calls(self.last.threads, stack, copies)
+        calls = {call.tid: call.blocked for call in found}
+        threads = (replace(t, blocked=calls.get(t.tid, t.blocked)) for t in self.last.threads)
+        self.last = replace(self.last, threads=tuple(threads))
         return found
-
-    def _read_blocked(
-        self, thread: ThreadSample, old: ThreadSample | None, memory: Memory
-    ) -> Blocked | None:
-        if thread.state not in "SDT" or self.sleepers:
-            return None
-        # A helper that polls every peer, as gloo's does, goes on doing so and is dear to decode.
-        known = old.blocked if old and self._is_behind and thread.tid != self.pid else None
-        if known and len(known.reads) >= FEW_EPOLLED:
-            return known
-        is_helper = thread.tid != self.pid and "torch" in self._mappings.libraries
-        return read_blocked(self.pid, thread.tid, memory, FEW_EPOLLED if is_helper else MAX_POLLED)
-
-    def _read_thread(self, tid: int, schedule: bytes, status: bytes | None) -> ThreadSample | None:
-        task = f"/proc/{self.pid}/task/{tid}"
-        status, io = status or procfs.read(f"{task}/status", 1 << 14), procfs.read(f"{task}/io")
-        state = procfs.decode(procfs.field(status, b"State")[:1])
-        if state in "ZX":
-            return None
-        run_ns, queued_ns = map(int, schedule.split()[:2] or (0, 0))
-        return ThreadSample(
-            tid=tid,
-            name=procfs.decode(procfs.field(status, b"Name")),
-            state=state,
-            inner_tid=procfs.number(status, b"NSpid", -1) or tid,
-            run_ns=run_ns or _coarse_cpu_ns(task),
-            queued_ns=queued_ns,
-            is_coarse=not _has_exact_clock(),
-            sleeps=procfs.number(status, b"voluntary_ctxt_switches"),
-            # Older gVisors misspell it.
-            read_bytes=procfs.number(io, b"rchar") or procfs.number(io, b"char"),
-            read_calls=procfs.number(io, b"syscr"),
-            written_bytes=procfs.number(io, b"wchar"),
-            write_calls=procfs.number(io, b"syscw"),
-            storage_bytes=procfs.number(io, b"read_bytes") + procfs.number(io, b"write_bytes"),
-        )
 
     def _follow(self, descriptors: dict[int, str]) -> None:
         """Open what has to be open before the process dies."""
@@ -357,14 +282,3 @@ class ProcessReader:
         if self.channel:
             self.channel.close()
         self._pidfd = self._stderr = self.channel = None
-
-
-@functools.cache
-def _has_exact_clock() -> bool:
-    return bool(procfs.read("/proc/self/schedstat").strip(b"0 \n"))
-
-
-def _coarse_cpu_ns(task: str) -> int:
-    """For kernels built without scheduler statistics."""
-    fields = procfs.read(f"{task}/stat").rpartition(b") ")[2].split()
-    return sum(map(int, fields[11:13])) * procfs.TICK_NS

@@ -18,7 +18,7 @@ from hangwatch.linux.sampler import STACK_BYTES, Copy
 from hangwatch.linux.sleeps import WRITES
 from hangwatch.linux.syscalls import decoded
 from hangwatch.linux.unwind import Unwinder
-from hangwatch.observe.model import FoundCall, ThreadSample
+from hangwatch.observe.model import FoundCall, Stack, ThreadSample
 from hangwatch.observe.wakes import Wakes
 
 UNSEEN = Blocked(
@@ -59,7 +59,7 @@ class Sleepers:
         found = self._found.get(tid)
         return found.copy if found and self._is_there(found, memory) else None
 
-    def note_transfer(
+    def _note_transfer(
         self, thread: ThreadSample, transfer: Transfer | None, memory: Memory
     ) -> FoundCall | None:
         """What its Python frame shows, which holds until a write returns or the next look."""
@@ -84,7 +84,7 @@ class Sleepers:
         found.period = max(found.period, blocked.timeout or 0)
         return blocked
 
-    def learn(self, copy: Copy, unwinder: Unwinder, memory: Memory) -> FoundCall | None:
+    def _note_stop(self, copy: Copy, unwinder: Unwinder, memory: Memory) -> FoundCall | None:
         """None if the stop found it awake."""
         call, before, bottom = copy.call, self._found.get(copy.tid), copy.registers[STACK_POINTER]
         moved = max(call.result, 0) if call and call.name in WRITES else 0
@@ -107,6 +107,19 @@ class Sleepers:
         return FoundCall(
             pid=self._pid, tid=copy.tid, blocked=blocked, has_moved=is_same and moved > 0
         )
+
+    def learn_calls(
+        self, threads: Sequence[ThreadSample], stack: Stack | None, copies: Sequence[Copy]
+    ) -> list[FoundCall]:
+        """From the threads' Python frames, and from stops."""
+        transfers = {each.tid: each.transfer for each in stack.threads} if stack else {}
+        with Memory(self._pid) as memory:
+            read = (thread for thread in threads if thread.tid in transfers)
+            calls = [self._note_transfer(thread, transfers[thread.tid], memory) for thread in read]
+            if copies:
+                unwinder = Unwinder(self._pid, memory)
+                calls += [self._note_stop(copy, unwinder, memory) for copy in copies]
+        return list(filter(None, calls))
 
     def _count_wakes(self, thread: ThreadSample, seconds: float) -> None:
         """A thread that keeps waking from a timed sleep does so once in each period."""
