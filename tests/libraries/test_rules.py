@@ -97,7 +97,10 @@ def test_a_fork_is_not_the_program_whose_command_line_it_has(command, own, forke
     [
         (["python", "-c", "#" * 2000, "--multiprocessing-fork"], Program.SPAWNED_CHILD),
         (["frozen", "--multiprocessing-fork", "pipe_handle=5"], Program.SPAWNED_CHILD),
-        (["sh", "-c", "while pgrep -f -- --multiprocessing-fork ; do :; done"], None),
+        (
+            ["sh", "-c", "while pgrep -f -- --multiprocessing-fork ; do :; done"],
+            Program.RESUMES_ITS_CALLS,
+        ),
         (["python", "monitor.py", "--match", "python --multiprocessing-fork"], None),
     ],
 )
