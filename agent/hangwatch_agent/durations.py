@@ -1,7 +1,6 @@
 """How long each user's tests have taken, from one job to the next and across restarts."""
 
 import contextlib
-import hashlib
 import os
 import re
 import threading
@@ -11,6 +10,7 @@ from pathlib import PurePosixPath
 
 import msgspec
 
+from hangwatch.cpython.blake import blake2b
 from hangwatch.linux import jobfiles
 from hangwatch.observe.inside_model import Baseline
 from hangwatch.observe.ledger import is_usual_run
@@ -109,7 +109,7 @@ class JobDurations:
 
     def _key(self, test: str) -> bytes:
         text = "\0".join((*self._project, test)).encode(errors="backslashreplace")
-        return hashlib.blake2b(text, digest_size=12).digest()
+        return blake2b(text, digest_size=12).digest()
 
     def baseline(self, test: str) -> Baseline | None:
         return self._store.baseline(self._uid, self._key(test))

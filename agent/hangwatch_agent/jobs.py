@@ -28,6 +28,8 @@ from hangwatch_agent.watching import JobWatch
 
 # Each takes a thread, and no user may take them all.
 MAX_JOBS_PER_USER = 256
+# How long a status waits for watchers that are in the middle of a step.
+_ANSWER_SECONDS = 1.0
 
 
 class _Masked(NamedTuple):
@@ -189,6 +191,9 @@ class Jobs:
 
     def statuses(self) -> list[JobStatus]:
         """Safe to call from another thread."""
+        until = time.monotonic() + _ANSWER_SECONDS
+        for described in [watch.ask() for watch in list(self._watches.values())]:
+            described.wait(max(until - time.monotonic(), 0))
         return [
             JobStatus(
                 job=job.origin.job,

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
 
 from hangwatch.bus.control import ProcessStatus, UnitStatus
@@ -25,30 +26,31 @@ MAX_SHOWN_PROCESSES = 256
 _LONGEST_PAUSE_SECONDS = 60
 
 
-def _units(watcher: Watcher) -> tuple[UnitStatus, ...]:
-    if (assessment := watcher.assessment) is None:
-        return ()
-    view = assessment.view
+def _units(watcher: Watcher, *, with_pace: bool) -> tuple[UnitStatus, ...]:
+    view, units = watcher.present()
     stalled = {stall.key for stall in watcher.stalls}
     return tuple(
         UnitStatus(
             kind=unit.kind,
             test=unit.test,
-            quiet_seconds=round(view.now - max(assessment.progress.get(unit.key, view.now), 0), 1),
+            quiet_seconds=round(view.now - max(sign.at if sign else view.now, 0), 1),
             stalled=unit.key in stalled,
-            last_sign=sign_text(view, sign) if (sign := assessment.signs.get(unit.key)) else None,
-            pace=watcher.pace_text(unit),
+            last_sign=sign_text(view, sign) if sign else None,
+            pace=watcher.pace_text(view, unit) if with_pace else None,
             processes=tuple(
                 ProcessStatus(pid=p.pid, role=view.role(p), rank=view.rank(p))
                 for p in unit.live[:MAX_SHOWN_PROCESSES]
             ),
         )
-        for unit in assessment.units
+        for unit, sign in units
     )
 
 
 class JobWatch:
-    """The main loop sets `owners` and `known`, the job's processes; it reads `units` and `seen`."""
+    """The main loop sets `owners` and `known`, the job's processes; it reads `seen`.
+
+    `units` is up to date once the event that `ask` returns is set.
+    """
 
     def __init__(
         self,
@@ -66,12 +68,33 @@ class JobWatch:
         self.units: tuple[UnitStatus, ...] = ()
         self.secrets = Secrets()
         self._job, self._table, self._reporter, self._fuse = job, table, reporter, fuse
-        self._stop = threading.Event()
+        self._stop, self._wake, self._described = (threading.Event() for _ in range(3))
+        self._described.set()
+        self._loop: Loop | None = None
         self._failures = 0
         self.thread = threading.Thread(target=self._run, name=f"job {job.root.pid}", daemon=True)
 
     def stop(self) -> None:
         self._stop.set()
+        self._wake.set()
+
+    def ask(self) -> threading.Event:
+        if not self._described.is_set():
+            self._wake.set()
+        return self._described
+
+    def _describe(self, watcher: Watcher) -> None:
+        self.units = _units(watcher, with_pace=True)
+        self._described.set()
+
+    def _wait(self, seconds: float) -> bool:
+        """True if it is to stop. Only this thread may read the watcher, so it answers meanwhile."""
+        until = time.monotonic() + seconds
+        while not self._stop.is_set() and self._wake.wait(max(until - time.monotonic(), 0)):
+            self._wake.clear()
+            if self._loop and not self._described.is_set():
+                self._loop.attempt(self._describe)
+        return self._stop.is_set()
 
     def _adopt(self, lineage: Lineage, known: Sequence[Identity]) -> None:
         """Add the other ranks of a group with no launcher, and what left the tree earlier."""
@@ -109,18 +132,22 @@ class JobWatch:
             return INTERVAL
         lineage = watcher.observer.lineage
         self._adopt(lineage, self.known)
-        delay = watcher.step()
+        assessed, delay = watcher.assessment, watcher.step()
         self.seen = [Identity(pid, member.stat.start) for pid, member in lineage.members.items()]
         self.secrets = watcher.observer.secrets
-        self.units = _units(watcher)
+        self._described.clear()
+        # The next step may take too long for a question to wait.
+        if watcher.assessment is not assessed:
+            self.units = _units(watcher, with_pace=False)
         self._failures = 0
         return delay
 
     def _run(self) -> None:
         """The agent outlives its faults, so a loop that has given up is followed by a new one."""
         while not self._stop.is_set():
-            loop = Loop(self._open, self._tell)
-            loop.run(self._step, self._stop.wait)
+            self._loop = loop = Loop(self._open, self._tell)
+            loop.run(self._step, self._wait)
+            self._described.set()
             if loop.watcher:
                 loop.attempt(Watcher.take_last_look)
             loop.close()

@@ -113,6 +113,16 @@ def test_a_job_in_the_background_outlives_its_step(sandbox, how):
     assert is_running(job)
 
 
+def test_a_shell_that_is_caught_just_after_a_read_was_not_only_waiting(sandbox):
+    shell = sandbox.start("bash", "-c", "sleep 1000 & read line")
+    wait_for(lambda: _sight(shell.pid, None).is_occupied, "the read")
+    reading = _sight(shell.pid, None)
+    # Stopped, it shows what a shell does that has woken and has yet to get a core.
+    shell.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(shell.pid).status() == psutil.STATUS_STOPPED, "the stop")
+    assert not _was_only_waiting(_sight(shell.pid, reading))
+
+
 def test_a_shell_that_is_caught_between_a_childs_exit_and_its_own_was_not_only_waiting(sandbox):
     shell = sandbox.start("bash", "-c", "sleep 1000 & cat <&0 & wait $!")
     wait_for(lambda: len(psutil.Process(shell.pid).children()) == 2, "both children")

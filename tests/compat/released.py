@@ -1,4 +1,15 @@
-"""The released data, and the two checks against it."""
+"""The released data, and the two checks against it.
+
+incidents/, ledger.jsonl   a test's deadlock with its ledger, an orphan, and a hang on two nodes
+hub/                       that hang's messages, as [seconds, node, bytes], and the rules' names
+stream/, control/          a running agent's stream, and its questions and answers
+agent-state.json           that agent's state
+channel/                   a job's channel, before and after the watcher has written to it
+shapes/                    each message's and file's schema, its defaults, and a full example
+config/                    every key and variable, and the values that the release read from them
+
+The other files list the commands, entry points, imports, exit codes and metrics.
+"""
 
 import json
 from pathlib import Path

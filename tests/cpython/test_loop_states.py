@@ -526,11 +526,16 @@ def stepping(*lines, test="t < end", first="t, dt, end, n = 0.0, 0.0, 1.0, 0"):
     return f"{first}\nwhile {test}:\n{body}"
 
 
+def ending_by_break(*lines):
+    return stepping(*lines, test="True").replace("True:", "True:\n if t >= end: break")
+
+
 @cases(
     "body",
     step_of_zero=stepping("t += dt", "n += 1"),
     built_in=stepping("dt = min(dt, end - t)", "t += dt", "n += 1"),
     results=stepping("t += dt", "out.append(t)", first="t, dt, end, out = 0.0, 0.0, 1.0, []"),
+    test_comes_first=ending_by_break("t += dt", "n += 1"),
     put_back=stepping(
         "item = todo.pop()", "todo.append(item)", "n += 1", test="todo", first="todo, n = [7], 0"
     ),
@@ -544,6 +549,7 @@ def test_closed_drivers_stand_still_while_the_loop_counts_its_turns(job, body):
     "body",
     small_step=stepping("t += dt + 1e-9", "n += 1"),
     by_the_count=stepping("n += 1", "if n > 99: dt = 1.0", "t += dt"),
+    count_before_the_jump_back=ending_by_break("t += dt * n", "n += 1"),
     by_a_walrus=stepping("n += 1", "t = (part := n * 0) + t"),
     second_exit=stepping("t += dt", "n += 1", "if n > 99: break"),
     raises=stepping("t += dt", "n += 1", "if n > 99: raise StopIteration"),

@@ -28,6 +28,8 @@ def test_hung_ranks_show_who_is_behind(jobs):
         return group.collectives
 
     wait_for(lambda: collectives(job.pid)[-1].operation == "broadcast")
+    # gloo wakes the caller before it marks the entry.
+    wait_for(lambda: all(each.finished for each in collectives(behind)))
     ahead = collectives(job.pid)
     assert len(collectives(behind)) == MAX_COLLECTIVES
     assert (ahead[-1].sizes, ahead[-1].dtypes, ahead[-1].finished) == (

@@ -21,7 +21,8 @@ def _holds_nothing_up(judge, following):
     if not isinstance(following, Look):
         return following is not None
     newcomers = {p.pid for p in judge.history.live() if p.first_seen == judge.history.now}
-    return bool(following.request.stacks) and newcomers.issuperset(following.request.stacks)
+    looked_at = {*following.request.stacks, *following.request.survey}
+    return bool(looked_at) and newcomers >= looked_at
 
 
 def first_verdict(observations, settings):

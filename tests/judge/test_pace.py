@@ -11,7 +11,7 @@ from hangwatch.judge.pace.lulls import Lulls
 from hangwatch.judge.pace.profile import Profile
 from hangwatch.judge.pace.steps import LoopTimer
 from hangwatch.judge.pace.unit_pace import UnitPace
-from hangwatch.observe.model import Glimpse, StackFrame, Strand
+from hangwatch.observe.stack_model import Glimpse, StackFrame, Strand
 
 C10D = "/env/site-packages/torch/distributed/distributed_c10d.py"
 

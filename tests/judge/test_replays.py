@@ -37,6 +37,26 @@ def test_a_certain_hang_is_ended_before_the_timeout(name):
     assert (confidence(verdict), decide(verdict, "auto").end) == ("certain", True)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "polls_for_a_killed_child",
+        "spawned_worker_never_starts",
+        "idle_server_beside_a_stuck_sibling",
+    ],
+)
+def test_a_guess_at_the_culprit_makes_no_hang_certain(name):
+    verdict = verdict_of(f"hung/{name}")
+    _, without_the_guess = verdict.graph.readings
+    assert without_the_guess.ends != verdict.culprits
+    assert not verdict.is_certain
+
+
+def test_a_long_kernel_is_spared_only_while_somebody_needs_its_result():
+    assert decide(verdict_of("hung/gpu_kernel_never_ends"), "auto").reason is Reason.LONG_KERNEL
+    assert decide(verdict_of("hung/test_gpu_thread_blocks_exit"), "auto").end
+
+
 def test_a_wait_with_its_own_deadline_inside_the_timeout_is_left_to_it():
     assert verdict_of("hung/dead_rank_is_certain", stall_timeout=3600) is None
 

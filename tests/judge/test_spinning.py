@@ -11,7 +11,8 @@ from hangwatch.judge.decision import Reason
 from hangwatch.judge.policy import confidence, decide
 from hangwatch.judge.spinning import Sampled, weigh
 from hangwatch.libraries.matching import match_native
-from hangwatch.observe.model import Look, NativeStack, Recorder, Samples, Snapshot, StackFrame
+from hangwatch.observe.model import Look, Recorder, Snapshot
+from hangwatch.observe.stack_model import NativeStack, Samples, StackFrame
 from tests.judge.live import assessments, live_verdict
 from tests.judge.replay import as_json, first_verdict, load, replace, verdict_of
 from tests.support import BIN

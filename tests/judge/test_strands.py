@@ -1,9 +1,7 @@
 """Real threads and tasks, in every Python: the verdict opens with the line to fix."""
 
-import contextlib
 import dataclasses
 import sys
-import time
 
 import pytest
 
@@ -14,34 +12,12 @@ from hangwatch.judge.policy import decide
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.masking.secrets import Secrets
 from tests.cpython.subjects import PYTHONS, installed
-from tests.judge.live import live_verdict, watching
+from tests.judge.live import live_verdict, live_verdicts
 from tests.judge.replay import BLANK, as_json, replace, verdict_of
 from tests.judge.strand_cases import BY_VERSION, TASKS, THREADS
-from tests.support import PATIENCE, Sandbox
 
 ASYNCIO = "import asyncio; run, new_loop = asyncio.run, asyncio.new_event_loop; "
 UVLOOP = "import uvloop; run, new_loop = uvloop.run, uvloop.new_event_loop; "
-
-
-def incidents(folder, python, sources):
-    """They are watched side by side, since each takes a stall timeout and no CPU."""
-    found, deadline = {}, time.monotonic() + PATIENCE
-    with contextlib.ExitStack() as stack:
-        watchers = {}
-        for name, source in sources.items():
-            (folder / name).mkdir()
-            box = stack.enter_context(contextlib.closing(Sandbox(folder / name)))
-            job = box.start(python, box.write("job.py", source))
-            watchers[name] = box, job, stack.enter_context(watching(box, job))
-        while pending := watchers.keys() - found.keys():
-            for name in pending:
-                box, job, watcher = watchers[name]
-                assert job.poll() is None and time.monotonic() < deadline, (name, box.output)
-                watcher.step()
-                if verdicts := watcher.assessment.verdicts:
-                    found[name] = as_json(verdicts[0])
-            time.sleep(0.3)
-    return found
 
 
 def faults(case, incident):
@@ -60,8 +36,8 @@ def faults(case, incident):
 def check(folder, python, cases, prelude):
     minor = installed().get(python, sys.version_info[1])
     sources = {name: prelude + each.source for name, each in cases.items() if each.since <= minor}
-    found = incidents(folder, python, sources)
-    wrong = {name: faults(cases[name], incident) for name, incident in found.items()}
+    found = live_verdicts(folder, python, sources)
+    wrong = {name: faults(cases[name], as_json(verdict)) for name, verdict in found.items()}
     assert not any(wrong.values()), "\n".join(f"{n}: {f}" for n, f in wrong.items() if f)
 
 

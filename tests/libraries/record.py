@@ -19,9 +19,10 @@ from hangwatch.libraries.matching import match_native, match_python, native_rule
 from hangwatch.linux import procfs
 from hangwatch.linux.table import ProcessTable
 from hangwatch.observe.lineage import Lineage
-from hangwatch.observe.model import Request, Samples, Stack
+from hangwatch.observe.model import Request
 from hangwatch.observe.observer import Observer
 from hangwatch.observe.origin import read_origin
+from hangwatch.observe.stack_model import Samples, Stack
 from tests.support import Sandbox, wait_for
 
 PROGRAMS, RECORDINGS = (Path(__file__).parent / name for name in ("programs", "data"))

@@ -20,7 +20,8 @@ from hangwatch.observe.recorder.server import parse_dumps
 from tests.support import HANGWATCH
 
 RANK = """\
-import os, pathlib, time, torch, torch.distributed as dist
+import json, os, pathlib, time, torch, torch.distributed as dist
+dump = torch._C._distributed_c10d._dump_fr_trace_json
 def join(store):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/{store}", rank=rank, world_size=2)
 rank = int(os.fork() == 0)
@@ -33,9 +34,12 @@ pair, unused = dist.new_group(group_desc="pair"), dist.new_group()
 for _ in range(70):
     dist.all_gather([torch.ones(1)] * 2, torch.ones(1))
 if rank == 0:
+    # gloo's thread wakes the caller first, and retires the entry only when it next gets the CPU.
+    while not all(entry["retired"] for entry in json.loads(dump()).get("entries", ())):
+        time.sleep(0.01)
     works = [dist.broadcast(torch.ones(3, 4).double(), 1, pair, True) for _ in range(60)]
     works.append(dist.all_reduce(torch.ones(2, dtype=torch.bfloat16), async_op=True))
-    pathlib.Path("dump").write_bytes(torch._C._distributed_c10d._dump_fr_trace_json())
+    pathlib.Path("dump").write_bytes(dump())
     pathlib.Path("ready").write_text("ready")
 time.sleep(1000)
 """
@@ -49,8 +53,8 @@ def test_it_agrees_with_torchs_own_dump_and_adds_the_lines(sandbox, size):
     unused, pair, default = read_from_memory(job.pid).groups
     assert (unused.collectives, pair.description) == ((), "pair")
     assert [entry.sequence for entry in pair.collectives] == [*range(1, 41), *range(53, 61)]
-    assert {entry.site for entry in pair.collectives} == {(str(script), 14)}
-    assert [entry.site for entry in default.collectives[-2:]] == [None, (str(script), 15)]
+    assert {entry.site for entry in pair.collectives} == {(str(script), 18)}
+    assert [entry.site for entry in default.collectives[-2:]] == [None, (str(script), 19)]
 
     def without_lines(record):
         return replace(record, collectives=tuple(replace(c, site=None) for c in record.collectives))

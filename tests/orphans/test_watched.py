@@ -4,17 +4,8 @@ import pytest
 
 from hangwatch.judge.history import History
 from hangwatch.judge.job.view import JobView
-from hangwatch.observe.model import (
-    Exit,
-    Look,
-    ProcessSample,
-    Request,
-    Snapshot,
-    Stack,
-    StackFrame,
-    ThreadSample,
-    ThreadStack,
-)
+from hangwatch.observe.model import Exit, Look, ProcessSample, Request, Snapshot, ThreadSample
+from hangwatch.observe.stack_model import Stack, StackFrame, ThreadStack
 from hangwatch.orphans.reasons import OrphanCode, OrphanReason
 from hangwatch.orphans.watched import orphans_of
 from tests.orphans.samples import RANK, SPAWNED, TITLE, TRACKER

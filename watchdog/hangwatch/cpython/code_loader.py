@@ -1,10 +1,10 @@
 """Copies code objects out of a process, once each."""
 
-import hashlib
 import marshal
 import weakref
 
 from hangwatch.cpython import values
+from hangwatch.cpython.blake import blake2b
 from hangwatch.cpython.code import Code, Contents
 from hangwatch.cpython.instructions import Operand
 from hangwatch.cpython.layout import SIZE
@@ -110,7 +110,7 @@ def _load(look: Look, address: int, signature: tuple[int, ...]) -> LoadedCode | 
     if not 0 < size < 1 << 31 or (contents := _contents(look, address, header, size)) is None:
         return None
     packed = marshal.dumps((look.minor, *contents), 2)
-    key = hashlib.blake2b(packed, digest_size=16).digest()
+    key = blake2b(packed, digest_size=16).digest()
     if (code := _shared.get(key)) is None:
         code = _shared[key] = Code(look.layout, contents)
     body = start + 2 * header.get("first_traceable", 0)

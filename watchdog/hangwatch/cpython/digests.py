@@ -1,6 +1,5 @@
 """Keyed digests of values, which tell whether one has changed and nothing else about it."""
 
-import hashlib
 import marshal
 import os
 import time
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hangwatch.cpython import attributes, callees, dicts, frames, iterators, values
+from hangwatch.cpython.blake import blake2b
 from hangwatch.cpython.code_loader import code_at
 from hangwatch.cpython.kinds import PACKED, Kind
 from hangwatch.cpython.layout import BODY, SIZE
@@ -19,7 +19,7 @@ _TEXT_AT_EACH_END = 256
 WHOLE_TEXT = 2 * _TEXT_AT_EACH_END  # Of a longer one, a digest has only the length and the ends.
 _MAX_SET_NESTING = 4
 _MATCH_TEXT, _MATCH_SPAN = 24, 80  # No installed header has the struct, so a test pins these.
-_KEYED = hashlib.blake2b(key=os.urandom(32), digest_size=8)
+_KEYED = blake2b(key=os.urandom(32), digest_size=8)
 # The last version of marshal whose output does not depend on identity or on interning.
 _BY_VALUE = 2
 _DAY, _RECENT_UPTIME = 86400.0, 60.0

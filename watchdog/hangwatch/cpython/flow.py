@@ -146,7 +146,8 @@ class Flow:
         def decides(test: Statement) -> bool:
             ways = [at for at in self._normal[test.last] if at in body]
             outcomes = {(at in leading, at in avoiding) for at in ways}
-            return len(outcomes) > 1 or any(at in own[1:] for at in ways)
+            # The jump back of a `while True` may land inside its first statement, past a NOP.
+            return len(outcomes) > 1 or any(at in own[1:] and at > test.last for at in ways)
 
         def leaves_it_a_value(other: Statement) -> bool:  # As in `total = (part := f()) + 1`.
             is_before = other.last + 1 == statement.first

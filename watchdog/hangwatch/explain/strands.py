@@ -12,7 +12,7 @@ from hangwatch.judge.waits.strands import StrandGraph, Via
 from hangwatch.libraries.matching import bare_name
 from hangwatch.libraries.primitives import LOCKS, AwaitKind
 from hangwatch.libraries.rules import Kind
-from hangwatch.observe.model import Awaited
+from hangwatch.observe.stack_model import Awaited
 
 _NOUNS: dict[AwaitKind, str] = {
     "rlock": "lock", "get": "queue", "put": "queue", "join": "queue",

@@ -52,14 +52,17 @@ def _doing(graph: UnitGraph, node: LocalWaiter) -> str:
     text += f"{phrases.at(frame_of(task))} ({strand_name(task)})" if task else _location(thread)
     if thread is process.main:
         return text
-    outer = graph.view.wait(process)
+    outer, name = graph.view.wait(process), strand_name(node.strands.of_thread[thread])
+    if outer and outer.kind is Kind.IDLE:
+        return f"{name}, which is in {text}"
     through = (wait_text(outer) if outer else "a wait") + _location(process.main)
     if isinstance(node.fault, Cycle):
         return through  # Its lead goes round the cycle.
     awaited = threads.deciding_threads(graph.view, process)
-    others = ", ".join(repr(other.name) for other in awaited[:4] if other is not thread)
+    alike = awaited[:4] if thread in awaited else []
+    others = ", ".join(repr(other.name) for other in alike if other is not thread)
     also = f" (and for {others})" if others else ""
-    return f"{through} for {strand_name(node.strands.of_thread[thread])}{also}, which is in {text}"
+    return f"{through} for {name}{also}, which is in {text}"
 
 
 def _state(graph: UnitGraph, node: LocalWaiter) -> Predicate:

@@ -12,7 +12,7 @@ from hangwatch.incident.model import Frame
 from hangwatch.judge.native_stacks import with_own_frames
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.signs.reading import Reading
-from hangwatch.judge.progress.step import Step
+from hangwatch.judge.pulses import PulsedStep
 from hangwatch.judge.records import (
     LONGEST_TURN,
     NEVER,
@@ -33,14 +33,8 @@ from hangwatch.libraries.matching import (
 )
 from hangwatch.libraries.rules import Kind
 from hangwatch.linux.model import DriverFault
-from hangwatch.observe.model import (
-    FoundCall,
-    Look,
-    ProcessSample,
-    Snapshot,
-    Stack,
-    Trace,
-)
+from hangwatch.observe.model import FoundCall, Look, ProcessSample, Snapshot, Trace
+from hangwatch.observe.stack_model import Stack
 from hangwatch.observe.tree import ProcessTree
 
 MAX_REMEMBERED_EXITS = 256
@@ -65,6 +59,7 @@ class History(ProcessTree[ProcessHistory]):
         # What starts again within this time, such as a countdown or a child, is going round.
         self.short_cycle = 2 * longest_gap
         self.sampled_at: float | None = None
+        self._step: PulsedStep | None = None
 
     def clock_at(self, time: float) -> float:
         """The job's clock at a monotonic time after the last snapshot."""
@@ -77,6 +72,9 @@ class History(ProcessTree[ProcessHistory]):
         is_first = self.sampled_at is None
         seconds = max(snapshot.time - (self.sampled_at or snapshot.time), 1e-3)
         self.sampled_at, self.root, self.stdin = snapshot.time, snapshot.root, snapshot.stdin
+        if snapshot.is_partial:
+            self._add_part(snapshot, seconds)
+            return
         self.driver_fault = snapshot.driver
         samples = {sample.pid: sample for sample in snapshot.processes}
         root = samples.get(snapshot.root)
@@ -84,18 +82,30 @@ class History(ProcessTree[ProcessHistory]):
         before = self.now
         self.now += 1e-6 if self.suspended else min(seconds, self._longest_step)
         self._record_exits(snapshot, samples)
-        step = Step(self.processes.values(), snapshot, before, self.now, seconds, self._longest_gap)
+        step = self._step = PulsedStep(
+            self.processes.values(), snapshot, before, self.now, seconds, self._longest_gap
+        )
         for sample in sorted(samples.values(), key=lambda sample: (sample.start, sample.pid)):
             known = self.processes.get(sample.pid)
             if known is None or known.sample.start != sample.start:
                 self.processes.pop(sample.pid, None)
                 known = self.processes[sample.pid] = ProcessHistory(sample, self.now)
+                known.read_at = self.now, snapshot.time
                 step.begin(
                     known, self.parent(known), is_newborn=not is_first and not sample.outside
                 )
             else:
-                step.advance(known, sample)
+                step.catch_up(known, sample, snapshot.time)
         self.relink()
+
+    def _add_part(self, snapshot: Snapshot, seconds: float) -> None:
+        assert self._step, "a whole snapshot comes first"
+        self.now += min(seconds, self._longest_step)
+        self._step.go_on(snapshot, self.now, seconds)
+        for sample in snapshot.processes:
+            self._step.catch_up(self.processes[sample.pid], sample, snapshot.time)
+        for pulse in snapshot.pulses:
+            self._step.feel(self.processes[pulse.pid], pulse)
 
     def _record_exits(self, snapshot: Snapshot, samples: dict[int, ProcessSample]) -> None:
         for ended in snapshot.exits:

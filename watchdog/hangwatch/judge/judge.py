@@ -12,6 +12,7 @@ from hangwatch.judge.job.view import JobView
 from hangwatch.judge.progress import dependencies
 from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.meter import Meter, Progress, Sign, certainly, for_now, latest
+from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.schedule import Wanted
 from hangwatch.judge.verdict import Verdict
@@ -47,7 +48,7 @@ class Assessment:
     """`request` is to be answered before the verdicts are complete. `guests` are processes
     outside the job whose work matters to it. `graphs` are of the units under suspicion, and
     `due_at` is when the next stall timeout ends. `signs` say why each unit counts as alive.
-    `late` has the tests that are far beyond their history."""
+    `late` has the tests that are far beyond their history, and `meters` what each member did."""
 
     view: JobView
     units: list[Unit]
@@ -59,6 +60,7 @@ class Assessment:
     guests: set[int] = field(default_factory=set)
     due_at: float = math.inf
     late: dict[tuple[object, ...], deadlines.Late] = field(default_factory=dict)
+    meters: list[Meter] = field(default_factory=list)
 
     @cached_property
     def progress(self) -> dict[tuple[object, ...], float]:
@@ -83,6 +85,15 @@ class Judge:
         else:
             self.history.add_look(observation)
 
+    def meter(self, view: JobView, unit: Unit) -> Meter:
+        return Meter(view, unit, self.settings.ignore, self._metered)
+
+    def meter_one(self, meter: Meter, process: ProcessHistory) -> Progress:
+        """Between assessments. It is remembered, since the process may be gone by the next."""
+        progress = meter.of_process(process, meter.places.get(process.pid, Place.ASIDE))
+        self._metered[process] = progress
+        return progress
+
     def assess(self, timeout: float | None = None, *, last_chance: bool = False) -> Assessment:
         """`timeout` replaces every unit's stall timeout. With `last_chance`, no more can be
         observed, and verdicts rest on what is known."""
@@ -93,7 +104,7 @@ class Judge:
         known = set(self.history.processes.values())
         self._metered = {p: seen for p, seen in self._metered.items() if p in known}
         for unit in [] if self.history.suspended else units:
-            meter = Meter(view, unit, self.settings.ignore, self._metered)
+            result.meters.append(meter := self.meter(view, unit))
             memory, baseline = self._memories[unit.key], self.baselines.get(unit.key)
             check = _UnitCheck(meter, self.settings, memory, timeout, baseline)
             self._metered |= {process: meter.by_process[process.pid] for process in unit.live}

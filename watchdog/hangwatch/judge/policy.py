@@ -13,6 +13,7 @@ from hangwatch.judge.unknowns import unknowns
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.graph import WaitGraph
 from hangwatch.judge.waits.model import Form
+from hangwatch.judge.waits.threads import has_finished_its_tests
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Kind, Trait
 
@@ -84,7 +85,9 @@ def _ways_to_clear(verdict: Verdict, graph: UnitGraph) -> Iterator[Decision | No
     for target in graph.ends:
         if target.pid and target.pid not in graph.nodes:
             yield spare(Reason.OUTSIDE_PROCESS, target.pid)
-    yield may_be_slow_work(graph)
+    finished = [has_finished_its_tests(graph.view, node.process) for node in graph.end_nodes]
+    if graph.ranks or not (finished and all(finished)):
+        yield may_be_slow_work(graph)
     yield from unknowns(graph, verdict.quiet_since)
 
 

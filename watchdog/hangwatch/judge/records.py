@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.activity import Activity
@@ -37,6 +38,13 @@ _BUSY_SECONDS = 3.0
 Times = dict[Activity, float]
 
 
+class Felt(NamedTuple):
+    """A thread's CPU time, by the last pulse that found it to have run."""
+
+    run_ns: int
+    at: float
+
+
 @dataclass
 class Stay:
     """A thread seen at one `place` ever since `since`."""
@@ -56,7 +64,7 @@ class ThreadHistory:
     explains its waking, and `is_cut` for a Python thread whose stack a limit has left out.
     `stirred_at` is when its samples last showed it at work, or in another wait. `called_at` is when
     it was last stopped to see its system call, and `recent` has its last few coarse samples,
-    each with the seconds until the next.
+    each with the seconds until the next. It is `felt` if it has run since its `sample`.
     """
 
     sample: ThreadSample
@@ -82,10 +90,19 @@ class ThreadHistory:
     rested_in: Blocked | None = None
     traced_at: float = NEVER
     called_at: float = NEVER
+    felt: Felt | None = None
     recent: list[tuple[float, ThreadSample]] = field(default_factory=list)
     disturbed: bool = False
     is_cut: bool = False
     is_relaying: bool = False
+
+    def feel(self, run_ns: int, now: float) -> None:
+        if run_ns != (self.felt or self.sample).run_ns:
+            self.felt = Felt(run_ns, now)
+
+    @property
+    def ran_at(self) -> float:
+        return self.felt.at if self.felt else max(self.woke_at, self.first_seen)
 
     @property
     def has_state(self) -> bool:
@@ -155,12 +172,14 @@ class ThreadHistory:
 class ProcessHistory:
     """`marks` has the last time of each sign of progress that no thread carries, such as a beat.
 
+    `read_at` is the time of its `sample`, on the job's clock and on the monotonic one.
     `trail` is how far its user's loops were seen to get.
     `released_at` is when hangwatch last ended something that it may have been waiting for.
     """
 
     sample: ProcessSample
     first_seen: float
+    read_at: tuple[float, float] = (NEVER, NEVER)
     threads: dict[int, ThreadHistory] = field(default_factory=dict)
     marks: Times = field(default_factory=dict)
     places: Seen = field(default_factory=Seen)

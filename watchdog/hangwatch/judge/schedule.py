@@ -27,6 +27,7 @@ _INCONCLUSIVE = LIGHT | {Activity.FIRST_LOOK}
 _TRACED_SECONDS = POLLING_SECONDS * 1.2
 _MAX_CALLS = 512
 _MAX_PROGRAMS = 16
+_FEW_STACKS = 4
 
 Threads = Iterable[tuple[ProcessHistory, ThreadHistory]]
 Stops = dict[tuple[int, int], Manner]
@@ -76,7 +77,7 @@ class Wanted:
         )
 
 
-def _is_stale(process: ProcessHistory, since: float) -> bool:
+def is_stale(process: ProcessHistory, since: float) -> bool:
     return process.sample.python and process.looked_at < since and process.has_moved
 
 
@@ -86,7 +87,17 @@ def _is_asleep(process: ProcessHistory, since: float) -> bool:
 
 
 def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
-    """Non-pausing stacks, where the counters leave doubt."""
+    """Non-pausing stacks, where the counters leave doubt.
+
+    Of many, the one whose state last showed progress goes first: it usually settles the matter.
+    """
+    wanted, sure = _in_doubt(meter, progress, stall_timeout), progress.sure
+    is_recent = meter.now - sure.at <= 2 * stack_interval(stall_timeout)
+    witness = sure.process if sure.thread and is_recent and len(wanted) > _FEW_STACKS else None
+    return {witness.pid} if witness and witness.alive and is_stale(witness, meter.now) else wanted
+
+
+def _in_doubt(meter: Meter, progress: Progress, stall_timeout: float) -> set[int]:
     now = meter.now
     if now - progress.sure.at < QUIET_SECONDS:
         return set()
@@ -96,17 +107,17 @@ def stacks_to_read(meter: Meter, progress: Progress, stall_timeout: float) -> se
         # A sleeper's stack will be the same later, and most sleeps end before that.
         if now - progress.at < stack_interval(stall_timeout):
             live = [p for p in live if not _is_asleep(p, progress.at)]
-        return {p.pid for p in live if _is_stale(p, min(max(since, progress.at + 1e-3), now))}
+        return {p.pid for p in live if is_stale(p, min(max(since, progress.at + 1e-3), now))}
     signs = {p: meter.by_process[p.pid] for p in live}
     active = [p for p, own in signs.items() if now - own.at < QUIET_SECONDS]
     working = [p for p in active if signs[p].sign.activity not in _INCONCLUSIVE]
-    fresh = [p for p in working if not _is_stale(p, since)]
+    fresh = [p for p in working if not is_stale(p, since)]
     # One process that is really working settles it for the unit.
     if any(signs[p].doubted_at >= max(p.looked_at, since) for p in fresh):
         return set()
     if working and not fresh:
         return {working[0].pid}
-    return {p.pid for p in live if _is_stale(p, since)} if active else set()
+    return {p.pid for p in live if is_stale(p, since)} if active else set()
 
 
 def threads_to_sample(meter: Meter, since: float) -> set[tuple[int, int]]:
@@ -265,7 +276,7 @@ def close_look(
     involved = {p.pid: p for p in graph.unit.live[:MAX_LOOKED_AT]}
     nodes = [node for reading in graph.readings for node in reading.nodes.values()]
     involved |= {node.pid: node.process for node in nodes if node.process.alive}
-    if stale := {pid for pid, process in involved.items() if _is_stale(process, since)}:
+    if stale := {pid for pid, process in involved.items() if is_stale(process, since)}:
         wanted.stacks |= stale
         return True
     unknown = _with_unknown_calls(view, involved.values(), since)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hangwatch.incident.model import Frame
 from hangwatch.libraries.matching import WaitMatch, match_native
 from hangwatch.libraries.rules import Trait
-from hangwatch.observe.model import NativeStack, Samples
+from hangwatch.observe.stack_model import NativeStack, Samples
 
 
 class Sampled(NamedTuple):

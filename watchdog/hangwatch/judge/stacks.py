@@ -8,7 +8,7 @@ from hangwatch.incident.model import Frame
 from hangwatch.judge.progress.signs.reading import Level
 from hangwatch.libraries.matching import bare_name, code_roles, is_user_file, roles_of_call
 from hangwatch.libraries.rules import CodeRole
-from hangwatch.observe.model import Stack, StackFrame, ThreadStack
+from hangwatch.observe.stack_model import Stack, StackFrame, ThreadStack
 
 _MAX_NUMBERS = 64
 

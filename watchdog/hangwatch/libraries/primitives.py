@@ -63,6 +63,16 @@ def primitive_of(file: str, function: str) -> Primitive | None:
     return next((each for each in _PRIMITIVES if re.search(f"(?:{each.call})$", call)), None)
 
 
+def is_part_of_a_primitive(file: str) -> bool:
+    """Whether it holds threads and their waits themselves, unlike a library that uses them."""
+    return file.endswith(("/threading.py", "/queue.py", "/concurrent/futures/_base.py"))
+
+
+def runs_tasks(file: str) -> bool:
+    """Whether it is a pool of threads, which calls whatever it is given."""
+    return file.endswith(("/concurrent/futures/thread.py", "/multiprocessing/pool.py"))
+
+
 def sleeps_on_a_lock(file: str, function: str) -> bool:
     """Whether the lock that this call acquires is only its way to sleep, and has no holder."""
     is_for_an_end = function in ("_wait_for_tstate_lock", "_shutdown")

@@ -2,9 +2,9 @@
 
 import functools
 import os
-import re
 import struct
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
@@ -165,15 +165,13 @@ def is_running(pid: int, start: int) -> bool:
     return found is not None and found.start == start and not found.exited
 
 
-@functools.cache
-def _line_of(name: bytes) -> re.Pattern[bytes]:
-    return re.compile(b"\n" + re.escape(name) + b":(.*)")
-
-
 def field(data: bytes, name: bytes) -> bytes:
     """The value on the `name:` line of a file like status, io or fdinfo."""
-    match = _line_of(name).search(b"\n" + data)
-    return match[1].strip() if match else b""
+    start = 0 if data.startswith(name + b":") else data.find(b"\n%b:" % name) + 1 or None
+    if start is None:
+        return b""
+    end = data.find(b"\n", start)
+    return data[start + len(name) + 1 : end if end >= 0 else None].strip()
 
 
 def number(data: bytes, name: bytes, position: int = 0, base: int = 10) -> int:
@@ -211,9 +209,24 @@ def argv(pid: int) -> tuple[str, ...]:
     return tuple(decode(data).split("\0")) if data else ()
 
 
-def descriptors(pid: int) -> dict[int, str]:
-    fds = numbered_entries(f"/proc/{pid}/fd")[:MAX_DESCRIPTORS]
-    return {fd: target for fd in fds if (target := link(f"/proc/{pid}/fd/{fd}"))}
+def descriptors(pid: int, known: Mapping[int, str] | None = None) -> dict[int, str]:
+    """Those that are `known` and still open are not read again."""
+    try:
+        folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return {}
+    found, known = {}, known or {}
+    try:
+        for fd in map(int, os.listdir(folder)[:MAX_DESCRIPTORS]):
+            try:
+                found[fd] = known.get(fd) or decode(os.readlink(b"%d" % fd, dir_fd=folder))
+            except OSError:
+                continue
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return {}
+    finally:
+        os.close(folder)
+    return found
 
 
 def cpu_ns(pid: int) -> int | None:

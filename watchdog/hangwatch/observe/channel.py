@@ -140,8 +140,13 @@ class Channel:
         It may open another later. A torn or corrupt record keeps its last good value.
         """
         try:
-            if not self._is_held():
-                return None
+            return self.peek() if self._is_held() else None
+        except OSError:
+            return None
+
+    def peek(self) -> Heartbeat | None:
+        """As `read`, but a channel that has been closed gives what it last said."""
+        try:
             entered, sections = self._record(layout.SECTIONS_SLOT, _parse_sections)
             # The word first: a test is described before its first phase is entered.
             phase = self._word(layout.PHASE_WORD)

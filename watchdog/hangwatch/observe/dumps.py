@@ -21,7 +21,8 @@ from hangwatch.observe.frames import (
     may_be_a_rank,
     rarest,
 )
-from hangwatch.observe.model import ProcessSample, Stack, StackFrame, ThreadStack
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.stack_model import Stack, StackFrame, ThreadStack
 from hangwatch.text import shorten
 
 

@@ -15,7 +15,8 @@ from hangwatch.libraries.matching import is_installed, roles_of_call
 from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.linux.memory import Memory
-from hangwatch.observe.model import ProcessSample, StackFrame
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.stack_model import StackFrame
 from hangwatch.text import shorten, shorten_by_words
 
 MAX_THREADS = 256

@@ -14,7 +14,8 @@ from hangwatch.libraries.matching import is_installed, is_standard
 from hangwatch.libraries.pacing import is_import, step_counter
 from hangwatch.linux import procfs
 from hangwatch.observe.frames import Sources, ThreadIds, rarest
-from hangwatch.observe.model import Glimpse, Printed, ProcessSample, StackFrame, Strand
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.stack_model import Glimpse, Printed, StackFrame, Strand
 
 MAX_STRANDS = 16
 _MAX_LIBRARY_FRAMES = 8

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from hangwatch.libraries.programs import is_own_call, is_runtime_function, is_system_file
 from hangwatch.linux import sampler
 from hangwatch.linux.memory import Memory
-from hangwatch.observe.model import Hold, NativeStack, ProcessSample, Stack, StackFrame, Ties
+from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.samples import Walker, copy_sleeper
 from hangwatch.observe.sleepers import Sleepers
+from hangwatch.observe.stack_model import Hold, NativeStack, Stack, StackFrame, Ties
 
 _CALL, _CALL_OPCODE = struct.Struct("<Bi"), 0xE8
 _MAX_FUNCTION_BYTES, _MAX_SITES = 1 << 16, 8

@@ -12,17 +12,11 @@ from msgspec.structs import replace
 from hangwatch.linux import sampler
 from hangwatch.linux.memory import Memory
 from hangwatch.observe.lock_sites import mutex_owners
-from hangwatch.observe.model import (
-    NativeStack,
-    ProcessSample,
-    Stack,
-    StackFrame,
-    ThreadSample,
-    ThreadStack,
-)
+from hangwatch.observe.model import ProcessSample, ThreadSample
 from hangwatch.observe.programs import native_threads
 from hangwatch.observe.samples import NO_FRAMES, Walker, copy_sleeper, copy_threads
 from hangwatch.observe.sleepers import Sleepers
+from hangwatch.observe.stack_model import NativeStack, Stack, StackFrame, ThreadStack
 
 _INTERPRETER = re.compile(r"/(?:lib)?python[^/]*$")
 _PASSES_A_CALL_ON = re.compile(r"_?Py|(?:cfunction|method|slot|type|do|call|trace)_|\?\?")

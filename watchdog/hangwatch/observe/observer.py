@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -14,18 +14,16 @@ from hangwatch.linux.pool import Pool
 from hangwatch.masking.secrets import Secrets
 from hangwatch.observe.dead_threads import read_threads
 from hangwatch.observe.driver import driver
-from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.lineage import Lineage, Member
 from hangwatch.observe.model import (
     FROM_THE_HOST,
     Exit,
     FoundCall,
-    Glimpse,
     Look,
     ProcessSample,
     Request,
     Resource,
     Snapshot,
-    Stack,
     Trace,
 )
 from hangwatch.observe.origin import Origin
@@ -34,6 +32,7 @@ from hangwatch.observe.privacy import is_private
 from hangwatch.observe.process import ProcessReader, allow_many_descriptors
 from hangwatch.observe.recorder.reading import read_recorder
 from hangwatch.observe.samples import copy_threads, sample_threads
+from hangwatch.observe.stack_model import Glimpse, Stack
 from hangwatch.observe.stacks import read_dump, read_stack
 from hangwatch.observe.strays import find_strays
 from hangwatch.observe.survey import Survey
@@ -80,6 +79,31 @@ class Observer:
             members = {p: lineage.members[p] for p in visiting if p in lineage.members} | members
         for pid in self.readers.keys() - members.keys():
             self.readers.pop(pid).close()
+        exits, self._exits = tuple(self._exits), []
+        return msgspec.structs.replace(self._sample(members, lightly=lightly), exits=exits)
+
+    def pulses(self, threads: Mapping[int, Iterable[int]]) -> Snapshot | None:
+        """A pulse of these threads, by pid, and a light sample of other and young processes.
+
+        None if a process has come, gone or changed, since that takes a whole snapshot.
+        """
+        self.refresh()
+        members, readers = self.lineage.members, self.readers
+        if self._exits or members.keys() != readers.keys():
+            return None
+        if not all(readers[pid].has_same_outline(member.stat) for pid, member in members.items()):
+            return None
+        threads = {pid: tids for pid, tids in threads.items() if not readers[pid].is_young}
+        felt = (readers[pid].pulse(members[pid].stat, tids) for pid, tids in threads.items())
+        pulses = tuple(filter(None, felt))
+        return msgspec.structs.replace(self.part(members.keys() - threads.keys()), pulses=pulses)
+
+    def part(self, pids: Iterable[int]) -> Snapshot:
+        """A light sample of these members alone. Call `pulses` first."""
+        members = {pid: self.lineage.members[pid] for pid in pids}
+        return msgspec.structs.replace(self._sample(members, lightly=True), is_partial=True)
+
+    def _sample(self, members: Mapping[int, Member], *, lightly: bool) -> Snapshot:
         tcp = functools.cache(sockets.tcp_counters)
         ask_driver = functools.cache(driver.reading)
         samples, fault = [], None
@@ -108,14 +132,12 @@ class Observer:
                     gpus=gpus.by_pid.get(pid, ()) if gpus else (),
                 )
             )
-        exits, self._exits = tuple(self._exits), []
         return Snapshot(
             time=time.monotonic(),
             tick=procfs.current_tick(),
             root=self.lineage.root.pid,
             stdin=self._stdin,
             processes=tuple(samples),
-            exits=exits,
             driver=fault,
         )
 

@@ -6,11 +6,12 @@ import resource
 import signal
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from hangwatch.injob.names import WATCHER_VARIABLE
+from hangwatch.libraries.pytest import TEST_VARIABLE
 from hangwatch.linux import jobfiles, procfs
 from hangwatch.linux.memory import Memory
 from hangwatch.linux.pidfd import open_pidfd
@@ -22,10 +23,11 @@ from hangwatch.observe.channel import CHANNEL_LINK, Channel
 from hangwatch.observe.handlers import Handlers
 from hangwatch.observe.inside_model import Heartbeat
 from hangwatch.observe.mappings import Mappings, read_mappings
-from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Stack, Unseen
+from hangwatch.observe.model import Exit, FoundCall, ProcessSample, Pulse, Unseen
 from hangwatch.observe.privacy import is_private, without_text
+from hangwatch.observe.stack_model import Stack
 from hangwatch.observe.stacks import StackReader
-from hangwatch.observe.threads import MAX_THREADS, ThreadReader, aged
+from hangwatch.observe.threads import MAX_THREADS, ThreadReader, aged, run_ns
 from hangwatch.observe.variables import (
     LiveVariables,
     learn_secrets_at_exec,
@@ -36,6 +38,7 @@ from hangwatch.triage.last_error import last_error
 
 # A young process opens its channel and redirects its errors; an older one seldom does.
 _YOUTH_SECONDS, _RELISTING_SECONDS = 10.0, 30.0
+_LISTINGS_FOR_A_LINK = 3
 _ERROR_TAIL_BYTES = 1 << 16
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -81,8 +84,11 @@ class ProcessReader:
         self._begin_program()
         self._sampled_at = self._listed_at = 0.0
         self._descriptors: dict[int, str] = {}
-        self._is_behind = self._has_rested = False
+        self._listings = 0
+        self._is_behind = self._has_rested = self._has_had_a_test = False
         self._cpu_ns: int | None = None
+        self._felt_ns: int | None = None
+        self._stat = stat
         self._image: _Image | None = None
         self._mappings = Mappings()
         self._names = usual_names() | {WATCHER_VARIABLE}
@@ -121,18 +127,51 @@ class ProcessReader:
             is_known = had_rested and self._has_rested
             frozen = last.frozen if last and is_known else procfs.is_frozen(self.pid)
             sample = replace(sample, frozen=frozen)
-        self._cpu_ns, self.last = cpu_ns, sample
+        self._cpu_ns = self._felt_ns = cpu_ns
+        self._stat, self.last = stat, sample
         return sample
+
+    @property
+    def is_young(self) -> bool:
+        return procfs.age_seconds(self.start) < _YOUTH_SECONDS
+
+    def has_same_outline(self, stat: Stat) -> bool:
+        """Whether it has the program, parent, user and threads of its last sample, and may run."""
+        old = self._stat
+        return (
+            (stat.layout, stat.ppid, stat.thread_count) == (old.layout, old.ppid, old.thread_count)
+            and stat.state in "RSD"
+            and is_private(self.pid, self._user) == self.is_private
+        )
+
+    def pulse(self, stat: Stat, tids: Iterable[int]) -> Pulse | None:
+        """None if it has slept since the last pulse or sample."""
+        before, self._felt_ns = self._felt_ns, procfs.cpu_ns(self.pid)
+        if self._felt_ns == before and stat.state == "S":
+            return None
+        heartbeat = self.channel.peek() if self.channel and not self.is_private else None
+        ran = {tid: run_ns(self.pid, tid) for tid in tids}
+        return Pulse(pid=self.pid, is_awake=stat.state != "S", run_ns=ran, heartbeat=heartbeat)
 
     def _read_descriptors(self, tcp: TcpCounters, lightly: bool) -> None:
         is_due = self.last is None or self._sampled_at - self._listed_at >= _RELISTING_SECONDS
-        if not lightly or is_due or procfs.age_seconds(self.start) < _YOUTH_SECONDS:
-            self._descriptors, self._listed_at = procfs.descriptors(self.pid), self._sampled_at
+        if not lightly or is_due or self.is_young:
+            self._descriptors = procfs.descriptors(self.pid, self._lasting(lightly and is_due))
+            self._listed_at = self._sampled_at
         if not lightly:
             self._traffic.count(self._descriptors, tcp, is_behind=self._is_behind)
             if self._is_behind:
                 self.threads.forget()
         self._is_behind = lightly
+
+    def _lasting(self, is_routine: bool) -> dict[int, str]:
+        """A rank has a socket for each peer and often a pipe, and keeps them. Only a process that
+        has had children gives a pipe's number to another."""
+        self._listings = (self._listings + 1) % _LISTINGS_FOR_A_LINK if is_routine else 0
+        had_children = self._stat.children_faults or not procfs.has_full_stat()
+        kinds = ("socket:",) if had_children else ("socket:", "pipe:")
+        old = self._descriptors.items() if self._listings else ()
+        return {fd: name for fd, name in old if fd > 2 and name.startswith(kinds)}
 
     def _read(self, stat: Stat, parent: int, elapsed: float) -> ProcessSample:
         status = procfs.read(f"/proc/{self.pid}/status", 1 << 14)
@@ -152,6 +191,11 @@ class ProcessReader:
                 before, status, memory, self._mappings, elapsed, lightly=self._is_behind
             )
             catches_alarm = self._handlers.may_catch(signal.SIGALRM, status, self._mappings, memory)
+        # Its plugin has opened a channel by the first test, however long it took to get there.
+        if TEST_VARIABLE in variables and not self._has_had_a_test:
+            self._has_had_a_test = True
+            if self._listed_at != self._sampled_at:
+                self._descriptors, self._listed_at = procfs.descriptors(self.pid), self._sampled_at
         descriptors, io = self._descriptors, procfs.read(f"/proc/{self.pid}/io")
         is_followed = (self._mappings.python or self._is_root) and not self.is_private
         if self._listed_at == self._sampled_at and is_followed:

@@ -7,9 +7,10 @@ from hangwatch.linux import sampler
 from hangwatch.linux.memory import Memory
 from hangwatch.observe import shells
 from hangwatch.observe.frames import rarest
-from hangwatch.observe.model import ProcessSample, Stack, ThreadSample, ThreadStack
+from hangwatch.observe.model import ProcessSample, ThreadSample
 from hangwatch.observe.samples import NO_FRAMES, Walker, copy_sleeper, copy_threads
 from hangwatch.observe.sleepers import Sleepers
+from hangwatch.observe.stack_model import Stack, ThreadStack
 
 
 def native_threads(

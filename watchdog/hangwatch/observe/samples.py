@@ -22,8 +22,9 @@ from hangwatch.linux.tracing import run_tracing
 from hangwatch.linux.unwind import Call, Unwinder
 from hangwatch.observe import source_lines
 from hangwatch.observe.frames import MAX_FRAMES, MAX_NAME, Sources
-from hangwatch.observe.model import NativeStack, Samples, StackFrame, ThreadSample
+from hangwatch.observe.model import ThreadSample
 from hangwatch.observe.sleepers import Sleepers
+from hangwatch.observe.stack_model import NativeStack, Samples, StackFrame
 from hangwatch.text import shorten
 
 NO_FRAMES = "no thread's registers could be read; run `hangwatch doctor` for the remedy"

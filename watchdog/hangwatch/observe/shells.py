@@ -10,8 +10,9 @@ from hangwatch.libraries.programs import SHELL, SHELL_COMMAND
 from hangwatch.linux import jobfiles, procfs, symbols
 from hangwatch.linux.memory import Memory
 from hangwatch.observe.frames import MAX_NAME
-from hangwatch.observe.model import ProcessSample, StackFrame
+from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.scripts import Command, commands
+from hangwatch.observe.stack_model import StackFrame
 from hangwatch.text import shorten_by_words
 
 _MAX_SCRIPT_BYTES, _MAX_SOURCE = 256 << 10, 200

@@ -18,7 +18,8 @@ from hangwatch.linux.sampler import STACK_BYTES, Copy
 from hangwatch.linux.sleeps import WRITES
 from hangwatch.linux.syscalls import decoded
 from hangwatch.linux.unwind import Unwinder
-from hangwatch.observe.model import FoundCall, Stack, ThreadSample
+from hangwatch.observe.model import FoundCall, ThreadSample
+from hangwatch.observe.stack_model import Stack
 from hangwatch.observe.wakes import Wakes
 
 UNSEEN = Blocked(

@@ -10,10 +10,11 @@ from hangwatch.incident.model import NOT_PYTHON
 from hangwatch.linux import procfs
 from hangwatch.observe.dumps import dump_stack
 from hangwatch.observe.lock_sites import with_lock_sites
-from hangwatch.observe.model import Glimpse, ProcessSample, Stack
+from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.native import with_native_frames
 from hangwatch.observe.programs import program_stack
 from hangwatch.observe.sleepers import Sleepers
+from hangwatch.observe.stack_model import Glimpse, Stack
 from hangwatch.observe.states import StateReader
 
 

@@ -34,10 +34,10 @@ from hangwatch.observe.frames import (
     rarest,
 )
 from hangwatch.observe.glimpses import Glimpser
-from hangwatch.observe.model import (
+from hangwatch.observe.model import ProcessSample
+from hangwatch.observe.stack_model import (
     Awaited,
     Glimpse,
-    ProcessSample,
     Stack,
     StackFrame,
     Task,

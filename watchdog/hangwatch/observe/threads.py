@@ -36,6 +36,11 @@ def _coarse_cpu_ns(task: str) -> int:
     return sum(map(int, fields[11:13])) * procfs.TICK_NS
 
 
+def run_ns(pid: int, tid: int) -> int:
+    """0 if the thread is gone, or the kernel does not say."""
+    return int(procfs.read(f"/proc/{pid}/task/{tid}/schedstat").partition(b" ")[0] or 0)
+
+
 class ThreadReader:
     """For one process, until it calls exec."""
 
@@ -94,13 +99,13 @@ class ThreadReader:
         state = procfs.decode(procfs.field(status, b"State")[:1])
         if state in "ZX":
             return None
-        run_ns, queued_ns = map(int, schedule.split()[:2] or (0, 0))
+        ran_ns, queued_ns = map(int, schedule.split()[:2] or (0, 0))
         return ThreadSample(
             tid=tid,
             name=procfs.decode(procfs.field(status, b"Name")),
             state=state,
             inner_tid=procfs.number(status, b"NSpid", -1) or tid,
-            run_ns=run_ns or _coarse_cpu_ns(task),
+            run_ns=ran_ns or _coarse_cpu_ns(task),
             queued_ns=queued_ns,
             is_coarse=not _has_exact_clock(),
             sleeps=procfs.number(status, b"voluntary_ctxt_switches"),

@@ -17,7 +17,7 @@ from hangwatch.libraries.matching import is_installed
 from hangwatch.libraries.primitives import KINDS_BY_CLASS, LOCKS, SIGNALS
 from hangwatch.linux import procfs
 from hangwatch.observe.frames import MAX_NAME, Sources
-from hangwatch.observe.model import Awaited, FailedTask, Hold, StackFrame, Ties
+from hangwatch.observe.stack_model import Awaited, FailedTask, Hold, StackFrame, Ties
 
 _READS_FOR_ONE, _READS_FOR_FAILURES = 3_000, 12_000
 _MAX_FAILURES, _MAX_OWN_FRAMES = 8, 8

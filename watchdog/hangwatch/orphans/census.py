@@ -1,6 +1,7 @@
 """Keeps a record of every process, and reads one again only if it has used CPU since."""
 
 import functools
+import os
 import time
 from collections.abc import Container
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from hangwatch.linux.procfs import Stat
 from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.timed_reader import TimedReader
 from hangwatch.observe import variables
-from hangwatch.observe.mappings import read_mappings
+from hangwatch.observe.mappings import Mappings, read_mappings
 from hangwatch.orphans.kinds import INTERPRETER, kind_of
 from hangwatch.orphans.model import Resident
 from hangwatch.orphans.ties import is_forked_worker
@@ -26,7 +27,7 @@ NAMES = variables.usual_names() | {RUN_VARIABLE, ERROR_FILE_VARIABLE}
 # A Python process can become a rank at any time, most likely while it is young.
 _SOONEST_REVIEW, _LATEST_REVIEW, _REVIEWS_PER_LIFE = 1.0, 15.0, 8
 # Other programs change only by exec, and once past their youth are checked in turns.
-_TURNS, _YOUTH_SECONDS = 6, 10.0
+_TURNS, _YOUTH_SECONDS = 10, 10.0
 _MAX_THREAD_NAMES = 512
 
 
@@ -66,14 +67,30 @@ def _is_fork(stat: Stat) -> bool:
     return may_be_adopted and is_forked_worker(_outline(stat))
 
 
-def examine(stat: Stat) -> Resident:
-    pid = stat.pid
+class Notes:
+    """What need not be read again of a Python process, until it loads a library or calls exec."""
+
+    def __init__(self) -> None:
+        self.variables = variables.LiveVariables(NAMES)
+        self._image: object = None
+        self._mappings = Mappings()
+
+    def mappings(self, stat: Stat) -> Mappings:
+        libraries = procfs.field(procfs.read(f"/proc/{stat.pid}/status", 1 << 14), b"VmLib")
+        if (image := (stat.layout, libraries)) != self._image or not libraries:
+            self._image, self._mappings = image, read_mappings(stat.pid, stat.name)
+            self.variables = variables.LiveVariables(NAMES)
+        return self._mappings
+
+
+def examine(stat: Stat, notes: Notes | None = None) -> Resident:
+    pid, notes = stat.pid, notes or Notes()
     argv, at_exec = procfs.argv(pid), variables.variables_at_exec(pid, NAMES)
     python = bool(INTERPRETER.search(procfs.link(f"/proc/{pid}/exe") or stat.name))
-    mappings, current = read_mappings(pid, stat.name) if python else None, at_exec
+    mappings, current = notes.mappings(stat) if python else None, at_exec
     if mappings and mappings.environ_address:
         with Memory(pid) as memory:
-            live = variables.LiveVariables(NAMES).read(memory, mappings.environ_address)
+            live = notes.variables.read(memory, mappings.environ_address)
         current = at_exec if live is None else live
     torch = mappings is not None and "torch" in mappings.libraries
     # pytest sets its variable after exec. A new title wipes all that was set at exec, PATH too.
@@ -102,6 +119,7 @@ class _Entry:
     cpu_ns: int | None = None
     examined_at: float | None = None
     review_at: float | None = 0.0
+    notes: Notes | None = None
 
 
 class Census:
@@ -109,8 +127,11 @@ class Census:
         self.residents: dict[int, Resident] = {}
         self._table, self._reader = table, reader
         self._entries: dict[int, _Entry] = {}
+        self._by_turn: list[dict[int, _Entry]] = [{} for _ in range(_TURNS)]
+        # Those that are checked at every turn: the young, Python, launchers, and the unreviewed.
+        self._lively: set[int] = set()
         self._listed: dict[int, Stat] = {}
-        self._turn = 0
+        self._turn, self._own_pid = 0, os.getpid()
         self._has_changed = False
 
     def refresh(self, settled: Container[int] = (), *, thorough: bool = False) -> bool:
@@ -118,12 +139,13 @@ class Census:
         now, self._has_changed = time.monotonic(), False
         self._turn = (self._turn + 1) % _TURNS
         gone, born = set[int](), self._admit()
-        for pid, entry in list(self._entries.items()):
-            is_its_turn = thorough or pid % _TURNS == self._turn or now < entry.young_until
-            known = self.residents[pid]
-            if not (is_its_turn or known.python or entry.review_at is not None):
-                continue
-            is_open = pid not in settled or entry.examined_at is None
+        for pid in list(self._entries) if thorough else self._to_check():
+            entry, known = self._entries[pid], self.residents[pid]
+            is_young = now < entry.young_until
+            if not (is_young or known.python or known.kind or entry.review_at is not None):
+                self._lively.discard(pid)
+            is_its_turn = thorough or pid % _TURNS == self._turn or is_young
+            is_open = (pid not in settled and pid != self._own_pid) or entry.examined_at is None
             is_time = entry.review_at is not None and (thorough or now >= entry.review_at)
             is_due = is_open and is_time
             cpu_ns = procfs.cpu_ns(pid)
@@ -136,6 +158,11 @@ class Census:
             gone, born = self._follow_children(gone | born, now), set()
         return self._has_changed
 
+    def _to_check(self) -> list[int]:
+        """Most processes only sleep, and for those this is all that is done."""
+        turn, cpu_ns = self._by_turn[self._turn], procfs.cpu_ns
+        return sorted(self._lively.union(p for p, e in turn.items() if cpu_ns(p) != e.cpu_ns))
+
     def _admit(self) -> set[int]:
         """The pids that now name another process than before."""
         before, self._listed = self._listed, self._table.refresh()
@@ -147,7 +174,9 @@ class Census:
             if not (is_known or stat.exited or stat.is_kernel_thread):
                 youth = _YOUTH_SECONDS - procfs.age_seconds(stat.start)
                 self.residents[pid] = _outline(stat)
-                self._entries[pid] = _Entry(young_until=time.monotonic() + youth)
+                entry = _Entry(young_until=time.monotonic() + youth)
+                self._entries[pid] = self._by_turn[pid % _TURNS][pid] = entry
+                self._lively.add(pid)
                 self._has_changed = True
                 born.add(pid)
                 # It may have become a launcher since it was last read.
@@ -168,9 +197,11 @@ class Census:
         """Whether the process still lives."""
         known, entry, stat = self.residents[pid], self._entries[pid], procfs.stat(pid)
         if stat is None or stat.start != known.start or stat.exited:
-            del self.residents[pid], self._entries[pid]
+            del self.residents[pid], self._entries[pid], self._by_turn[pid % _TURNS][pid]
+            self._lively.discard(pid)
             self._has_changed = True
             return False
+        self._lively.add(pid)
         has_run, entry.cpu_ns = cpu_ns != entry.cpu_ns, cpu_ns
         # An exiting process has lost its memory, and is still what it was.
         # Without the kernel's flag, we may know a fork that `stat` does not.
@@ -180,7 +211,8 @@ class Census:
         found = None
         if is_new_image or (is_due and (stat.has_memory or entry.examined_at is None)):
             key = ("examine", known.identity)
-            found = self._reader.call(key, functools.partial(examine, stat))
+            entry.notes = (entry.notes or Notes()) if known.python else None
+            found = self._reader.call(key, functools.partial(examine, stat, entry.notes))
             if found and (found.argv or entry.examined_at is None):
                 # One caught in the middle of exec has no command line yet.
                 is_unfinished = not found.argv and stat.state == "R"

@@ -4,7 +4,6 @@ An orphan is a worker or rank whose owner has gone, or a descendant of one. Ther
 its pipes lead to no owner; its job was seen to end; or its variables name a launcher that is gone.
 """
 
-import hashlib
 from collections.abc import Iterable, Mapping
 
 from hangwatch.incident.model import Role
@@ -236,6 +235,8 @@ def _is_covered(machine: Machine, process: Resident) -> bool:
 def _family(machine: Machine, process: Resident) -> str:
     token = machine.job_key(process) or _xdist_token(process) or _torchrun_token(process)
     # A digest, since it is stored and a job's paths may hold its secrets.
+    import hashlib
+
     digest = hashlib.sha256((token or f"{process.session}/{process.cwd}").encode()).hexdigest()
     return f"{process.uid}/{digest[:16]}"
 

@@ -6,8 +6,9 @@ from hangwatch.libraries.matching import roles_of_call
 from hangwatch.libraries.pytest import LINK_DESCRIPTORS
 from hangwatch.libraries.rules import CodeRole
 from hangwatch.linux import procfs
-from hangwatch.observe.model import ProcessSample, StackFrame
+from hangwatch.observe.model import ProcessSample
 from hangwatch.observe.observer import STACK_DEADLINE
+from hangwatch.observe.stack_model import StackFrame
 from hangwatch.observe.stacks import read_stack
 from hangwatch.observe.survey import Survey
 from hangwatch.orphans.model import Identity, Resident, Ties

@@ -193,6 +193,8 @@ class Standings:
 
 
 def _compare_group(calls: list[Call], progress: list[Progress], verb: str) -> Comparison | None:
+    """Blames, in this order, ranks that never enqueued the call, ranks with a lower sequence
+    number, and the minority that has another operation or size."""
     members = [call.member for call in calls if call.member is not None]
     if len(set(members)) < len(members):
         return None  # several groups that the log does not tell apart

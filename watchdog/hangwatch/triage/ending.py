@@ -160,6 +160,8 @@ def _kept_waiting(lines: list[_Line], *, is_stopped: bool) -> tuple[str, Categor
     if {line.gist for line in run[:since]} - {line.gist for line in run[since:]}:
         return None
     seconds = seconds_between(first.whole, last.whole)
+    # A stop, or repeats that are spread out, show a real wait. A quick burst needs many more,
+    # and a log with no timestamps one more.
     enough = 3 if is_stopped or (seconds or 0) >= _BURST else 100 if seconds else 4
     if count < enough or len({line.speaker for line in repeats}) == count:
         return None

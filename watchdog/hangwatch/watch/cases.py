@@ -86,6 +86,10 @@ class Cases:
     def is_busy(self) -> bool:
         return any(case.life.test for case in self._cases)
 
+    @property
+    def has_open(self) -> bool:
+        return any(case.life.is_open for case in self._cases)
+
     def open_for(self, key: Key) -> Case | None:
         return next((c for c in self._cases if c.life.is_open and c.stall.key == key), None)
 

@@ -7,23 +7,27 @@ moment that a cancelled job can be kept waiting.
 import math
 import random
 import time
+from collections import deque
 from collections.abc import Iterable
 
 from hangwatch.judge.history import History
+from hangwatch.judge.job.units import Unit
 from hangwatch.judge.pace.profile import Profile
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.libraries.pacing import is_import
-from hangwatch.observe.model import Glimpse
 from hangwatch.observe.observer import Observer
+from hangwatch.observe.stack_model import Glimpse
 from hangwatch.watch.stopwatch import Stopwatch
 
-CPU_SHARE, _EAGER_CPU_SHARE = 0.0025, 0.25
+CPU_SHARE, _EAGER_CPU_SHARE = 0.001, 0.25
 # What may be spent at once: reading a program's code for the first time takes far longer.
 _SAVINGS_SECONDS = 0.3
 # Nor may one such glimpse use up those of the next minute.
 _MOST_DEBT_SECONDS = 0.01
 # Most tests and helper programs are over before their first glimpse.
 _YOUNGEST_SECONDS = 0.5
+# Nor is a test until it has run twice as long as any of its worker's last few, or this long.
+_RECENT_TESTS, _OLDEST_UNSEEN_SECONDS = 8, 6.0
 _SHORTEST_GAP, _LONGEST_GAP, _GLIMPSES_IN_A_LIFE = 0.25, 2.5, 40
 _EAGER_GAP = 0.1
 _BURST_ROUNDS, _BURST_GAP = 20, 0.012
@@ -41,6 +45,8 @@ class Profiler:
         self._observer, self._history, self._stopwatch = observer, history, stopwatch
         self._work: dict[ProcessHistory, tuple[object, float]] = {}
         self._due: dict[ProcessHistory, float] = {}
+        self._bystanders: set[ProcessHistory] = set()
+        self._lengths: dict[ProcessHistory, deque[float]] = {}
         self._savings, self._saved_at = _SAVINGS_SECONDS, time.monotonic()
 
     def follow(self) -> None:
@@ -52,11 +58,25 @@ class Profiler:
             if (earlier := known.get(process)) and earlier[0] == work:
                 self._work[process] = earlier
             else:
-                self._work[process], self._due[process] = (work, now), now + _YOUNGEST_SECONDS
+                ended = now - earlier[1] if earlier and earlier[0] else None
+                self._work[process] = work, now
+                self._due[process] = now + self._first_gap(process, ended)
                 self.profiles.pop(process, None)
         self.unreadable &= self._work.keys()
+        self._lengths = {p: lengths for p, lengths in self._lengths.items() if p in self._work}
         self._due = {process: self._due[process] for process in self._work}
         self.profiles = {p: profile for p, profile in self.profiles.items() if p in self._work}
+
+    def attend_to(self, units: Iterable[Unit]) -> None:
+        """Call after each assessment. No pace is told of the others, such as xdist's controller."""
+        self._bystanders = self._work.keys() - {p for unit in units for p in unit.members}
+
+    def _first_gap(self, process: ProcessHistory, ended: float | None) -> float:
+        """`ended` is how long its last test was seen to run, if that has just ended."""
+        if ended is not None:
+            self._lengths.setdefault(process, deque(maxlen=_RECENT_TESTS)).append(ended)
+        longest = 0.0 if self.is_eager else max(self._lengths.get(process, ()), default=0.0)
+        return min(2 * longest + _YOUNGEST_SECONDS, _OLDEST_UNSEEN_SECONDS)
 
     def _may_spend_in(self) -> float:
         now, share = time.monotonic(), _EAGER_CPU_SHARE if self.is_eager else CPU_SHARE
@@ -66,9 +86,12 @@ class Profiler:
 
     def next_in(self) -> float:
         """The seconds until `glimpse_due` has something to do."""
-        if not self._due or self._history.suspended:
-            return math.inf
-        return max(min(self._due.values()) - self._stopwatch.read(), self._may_spend_in(), 0)
+        due_at = min(self._waiting().values(), default=math.inf)
+        return max(due_at - self._stopwatch.read(), self._may_spend_in(), 0)
+
+    def _waiting(self) -> dict[ProcessHistory, float]:
+        due = () if self._history.suspended else self._due.items()
+        return {process: at for process, at in due if process not in self._bystanders}
 
     def _pacemaker(self) -> ProcessHistory | None:
         """Among many ranks each is seldom seen, so one goes first now and then, to be timed."""
@@ -81,8 +104,8 @@ class Profiler:
     def glimpse_due(self) -> None:
         # Those that are nearly due come along, so that we wake less often.
         until = self._stopwatch.read() + _EAGER_GAP / 2
-        due = [p for p in self._due if self._due[p] <= until and not self._history.suspended]
-        pacemaker = self._pacemaker()
+        due = [process for process, at in self._waiting().items() if at <= until]
+        pacemaker = self._pacemaker() if due and not self._may_spend_in() else None
         for process in sorted(due, key=lambda p: (p is not pacemaker, self._due[p])):
             if self._may_spend_in():
                 return

@@ -9,8 +9,10 @@ from hangwatch.explain.driver import fault_text
 from hangwatch.explain.pace import pace_text
 from hangwatch.incident.model import Action
 from hangwatch.judge.decision import Decision, Reason
-from hangwatch.judge.job.units import Unit
+from hangwatch.judge.job.units import Unit, find_units
+from hangwatch.judge.job.view import JobView
 from hangwatch.judge.judge import LONG_TIMEOUT, SUSPICION_SECONDS, Assessment, Judge
+from hangwatch.judge.progress.meter import Sign
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.observe.channel import Channel
@@ -24,6 +26,7 @@ from hangwatch.watch.job_reporter import JobReporter
 from hangwatch.watch.last_words import LastWords
 from hangwatch.watch.late_tests import Durations, LateTests
 from hangwatch.watch.profiler import Profiler
+from hangwatch.watch.pulses import Pulses
 from hangwatch.watch.reporter import Reporter
 from hangwatch.watch.snapshots import Snapshots
 from hangwatch.watch.stopwatch import Stopwatch
@@ -78,6 +81,7 @@ class Watcher:
             self.observer, settings, self.reporter, restraint, self.snapshots.add_to_stall
         )
         self._last_words = LastWords(self)
+        self._pulses = Pulses(self.observer, self.judge, self._learn)
         self._late_tests = LateTests(
             settings, self.judge, self.observer, self.reporter, reporter.folder, ledger, durations
         )
@@ -105,11 +109,20 @@ class Watcher:
         """The units that wait for a working rank on another node, and so are not stalled."""
         return self._fleet.awaiting if self._fleet else ()
 
-    def pace_text(self, unit: Unit) -> str | None:
-        """For a unit of the last assessment. None until it has been glimpsed."""
-        if self.assessment is None or self.profiler.profiles.keys().isdisjoint(unit.live):
+    def present(self) -> tuple[JobView, list[tuple[Unit, Sign | None]]]:
+        """Each unit with its last sign of progress, by the last step or pulse."""
+        if witnesses := self._pulses.witnesses:
+            view = JobView(self.judge.history)
+            return view, [(unit, witnesses.sign_of(unit)) for unit in find_units(view)]
+        if (last := self.assessment) is None:
+            return JobView(self.judge.history), []
+        return last.view, [(unit, last.signs.get(unit.key)) for unit in last.units]
+
+    def pace_text(self, view: JobView, unit: Unit) -> str | None:
+        """None until it has been glimpsed."""
+        if self.profiler.profiles.keys().isdisjoint(unit.live):
             return None
-        return pace_text(self.snapshots.pace(self.assessment.view, unit))
+        return pace_text(self.snapshots.pace(view, unit))
 
     def _learn(self, observation: Snapshot | Look) -> None:
         self.judge.learn(observation)
@@ -118,6 +131,7 @@ class Watcher:
 
     def sample(self) -> None:
         guests = self.assessment.guests if self.assessment else ()
+        self._pulses.end()
         self.stopwatch.wake()
         snapshot = self.observer.snapshot(guests, lightly=self._is_relaxed)
         self._learn(snapshot)
@@ -167,6 +181,7 @@ class Watcher:
             self.look(request, deadline)
             examined.update(request.native, request.survey)
             self.assessment = self.judge.assess(timeout)
+        self.profiler.attend_to(self.assessment.units)
         self.snapshots.lulls.follow(self.assessment.progress, self.judge.history.now)
         # A verdict under another timeout says nothing that the other nodes could rely on.
         if self._fleet and timeout is None:
@@ -176,6 +191,23 @@ class Watcher:
         return self.assessment, examined
 
     def step(self) -> float:
+        self.stopwatch.wake()
+        if self._last_words.next_in() <= 0 or not self._pulses.take():
+            return self._whole_step()
+        self.stopwatch.lap(is_suspended=False)
+        self.profiler.follow()
+        if witnesses := self._pulses.witnesses:
+            progress = {key: sign.at for key, sign in witnesses.signs.items()}
+            self.snapshots.lulls.follow(progress, self.judge.history.now)
+            self.profiler.glimpse_due()
+        return self._rest(RELAXED_INTERVAL if witnesses and not witnesses.waits else SHORT_INTERVAL)
+
+    def _rest(self, delay: float) -> float:
+        delay = min(delay, max(self._last_words.next_in(), SHORT_INTERVAL))
+        self.stopwatch.rest(delay)
+        return delay
+
+    def _whole_step(self) -> float:
         assessment, examined = self.assess()
         self._follow(assessment)
         # Ending the unit that holds the culprit may be all that the others need.
@@ -189,9 +221,15 @@ class Watcher:
         self.profiler.glimpse_due()
         delay = self._delay(assessment)
         self._is_relaxed = delay == RELAXED_INTERVAL
-        delay = min(delay, max(self._last_words.next_in(), SHORT_INTERVAL))
-        self.stopwatch.rest(delay)
-        return SHORT_INTERVAL if examined or self.cases.is_busy else delay
+        delay = self._rest(delay)
+        if examined or self.cases.is_busy:
+            return SHORT_INTERVAL
+        # The hub expects a report from every step.
+        if self._is_relaxed and not (
+            self.cases.has_open or (self._fleet and self._fleet.has_parts)
+        ):
+            self._pulses.begin(assessment, _RELAXED_QUIET)
+        return delay
 
     def _follow(self, assessment: Assessment) -> None:
         self.cases.follow(assessment, self._fleet.stalled if self._fleet else ())

@@ -16,6 +16,7 @@ from hangwatch.explain.leads.sites import (
     is_in_a_connection,
     library_calls,
     line_of,
+    looping_frame,
     waits_in,
 )
 from hangwatch.explain.leads.tasks import BOTH_READ
@@ -23,6 +24,7 @@ from hangwatch.judge.waits.holders import ties_of
 from hangwatch.judge.waits.model import Form, Wait
 from hangwatch.judge.waits.unit_graph import LocalWaiter, UnitGraph
 from hangwatch.libraries.matching import bare_name
+from hangwatch.libraries.primitives import is_part_of_a_primitive
 from hangwatch.libraries.rules import Kind
 
 _POLLED = {
@@ -62,8 +64,6 @@ _OF_A_MANAGER = {
         "Call task_done() in a finally block after every get(), the end marker's too.",
     ),
 }
-# The files of the waits themselves, as opposed to those of a library that uses them.
-_PRIMITIVES = ("/threading.py", "/queue.py")
 
 
 def _is_alone(graph: UnitGraph, node: LocalWaiter) -> bool:
@@ -91,7 +91,7 @@ def _inside_a_library(node: LocalWaiter) -> Fault | None:
             "Call shutdown() from another thread.",
         )
     for frame in library_calls(node.thread)[-1:] if line_of(node) else ():
-        if not frame.file.endswith(_PRIMITIVES):
+        if not is_part_of_a_primitive(frame.file):
             call = f"{frame.function}() of {os.path.basename(frame.file)}"
             return Fault(
                 f"waits inside {call}, for work that no thread finishes",
@@ -271,6 +271,9 @@ def _socket(graph: UnitGraph, node: LocalWaiter, wait: Wait) -> Fault:
 def _sleep(graph: UnitGraph, node: LocalWaiter, wait: Wait) -> Fault:
     if wait.form is Form.SIGNAL:
         return Fault("waits for a signal that nobody sends", "Check what should signal or end it.")
+    thread = node.thread
+    if thread and thread.loop and thread.woke_at > thread.loop.since and looping_frame(thread):
+        return _polling(graph, node, wait)
     length = f" for {format_duration(wait.one_sleep)}" if wait.one_sleep else ""
     return Fault(
         f"sleeps{length}, which is longer than the stall timeout" if length else "sleeps",

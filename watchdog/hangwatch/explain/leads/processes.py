@@ -28,6 +28,7 @@ from hangwatch.incident.model import Frame, KeyLine
 from hangwatch.judge.deadlines import Overdue
 from hangwatch.judge.verdict import Verdict
 from hangwatch.judge.waits.model import Form
+from hangwatch.judge.waits.suspects import is_quietly_stuck
 from hangwatch.judge.waits.unit_graph import LocalWaiter, UnitGraph
 from hangwatch.libraries.rules import CodeRole, Kind
 
@@ -80,7 +81,7 @@ def _blocking_the_exit(node: LocalWaiter) -> Fault:
 def _for_the_idle(graph: UnitGraph, waiter: LocalWaiter, node: LocalWaiter) -> Fault | None:
     """A worker with no task, or a server with no request, is not where the fault is."""
     other, kind = called(graph, node.process), waiter.wait.kind if waiter.wait else None
-    if graph.view.is_idle(node.process):
+    if graph.view.is_idle(node.process) and not is_quietly_stuck(graph.view, node.process):
         frames = waiter.thread.frames if waiter.thread else ()
         if any(frame.function.endswith("_terminate_pool") for frame in frames):
             return Fault(

@@ -11,7 +11,7 @@ from hangwatch.judge.waits.holders import Strand
 from hangwatch.judge.waits.strands import StrandGraph
 from hangwatch.libraries.matching import is_standard
 from hangwatch.libraries.primitives import AwaitKind
-from hangwatch.observe.model import Awaited
+from hangwatch.observe.stack_model import Awaited
 
 _FAULTS: dict[AwaitKind, tuple[str, str]] = {
     "get": (

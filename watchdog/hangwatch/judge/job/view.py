@@ -26,6 +26,13 @@ class JobView:
         self._waits: dict[int, Wait | None] = {}
         self._crash_loops: dict[int, CrashLoop | None] = {}
 
+    def at_present(self) -> "JobView":
+        """A view of the present moment, for a job in which nobody's role has changed."""
+        view = JobView(self.history)
+        view.groups, view.claims, view.group_of = self.groups, self.claims, self.group_of
+        view.pytest_roles = self.pytest_roles
+        return view
+
     @cached_property
     def _all_claims(self) -> dict[int, Claim]:
         return find_ranks(self.history)

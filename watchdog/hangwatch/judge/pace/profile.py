@@ -19,7 +19,7 @@ from hangwatch.libraries.matching import (
 )
 from hangwatch.libraries.pacing import may_meet_ranks
 from hangwatch.libraries.rules import COMMUNICATION, FOR_CHILDREN, CodeRole, Kind
-from hangwatch.observe.model import Glimpse, StackFrame, Strand
+from hangwatch.observe.stack_model import Glimpse, StackFrame, Strand
 
 _MAX_SAMPLES = 256
 _APART_SECONDS = 0.2

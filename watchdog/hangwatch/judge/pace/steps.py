@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hangwatch.cpython.model import Position
-from hangwatch.observe.model import StackFrame
+from hangwatch.observe.stack_model import StackFrame
 
 _MAX_LOOPS = 32
 # The pace is that of the latest stretches, each of which is at least this long.

@@ -51,6 +51,8 @@ def _place_of_child(view: JobView, parent: ProcessHistory, child: ProcessHistory
             # The child that it waits for may in turn wait for a sibling.
             if any(_may_wait_for_a_sibling(view, other) for other in named):
                 place = max(place, Place.POLLED)
+        elif child.program is Program.SIDECAR and not named:
+            continue  # A wait for any child is not for this one, nor for its own helpers.
         elif wait.kind in FOR_CHILDREN or is_read:
             return Place.AWAITED
         elif wait.kind not in _SELF_CONTAINED:

@@ -111,6 +111,15 @@ def _with_length(thread: ThreadHistory, wait: Wait) -> Wait:
     return replace(wait, one_sleep=wait.deadline - max(thread.woke_at, thread.first_seen))
 
 
+def _is_between_naps(thread: ThreadHistory, now: float) -> bool:
+    """On a busy machine a loop that sleeps or yields is often caught waiting for a core."""
+    if thread.spin and thread.spin.is_confirmed:
+        return thread.spin.polls
+    naps_here = thread.line is not None and thread.rested_at >= thread.line.since
+    nap = thread.rested_in if naps_here and not thread.is_busy(now) else None
+    return nap is not None and nap.call == "sleep"
+
+
 def wait_of(
     process: ProcessHistory, thread: ThreadHistory, stdin: str | None, now: float
 ) -> Wait | None:
@@ -145,6 +154,8 @@ def wait_of(
     match, has_probes = thread.python_match, bool(thread.traces and thread.traces[-1].probes)
     if match and match.rule.kind in COMMUNICATION:
         match = None  # Its samples have shown it at work.
+    if match and match.rule.kind is Kind.SHARED_LOCK and blocked and blocked.futex == "private":
+        match = None  # A queue between processes also has locks for one process's threads.
     wait = Wait(Kind.UNKNOWN, Form.SYSTEM_CALL, deadline=own_deadline(thread, now))
     # On a slow file system, a polling loop is often caught in the middle of a try.
     is_trying = has_probes and thread.woke_at == now and waits_for_storage(sample)
@@ -157,7 +168,7 @@ def wait_of(
             or _on_a_primitive(process, thread, wait)
             or _from_system_call(thread, blocked, wait)
         )
-    elif has_probes or spin:
+    elif has_probes or spin or _is_between_naps(thread, now):
         wait = replace(wait, kind=Kind.POLL, form=Form.SPINS if spin else Form.POLLS)
     elif not match:
         return None

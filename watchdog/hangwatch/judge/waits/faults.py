@@ -8,7 +8,7 @@ from hangwatch.judge.waits.holders import Strand, native_holder, ties_of
 from hangwatch.judge.waits.strands import HELD, StrandGraph, Via
 from hangwatch.libraries.matching import roles_of_call
 from hangwatch.libraries.rules import CodeRole, Kind
-from hangwatch.observe.model import FailedTask, Hold
+from hangwatch.observe.stack_model import FailedTask, Hold
 
 # Only another thread of the process ends these.
 _FOR_A_THREAD = (Kind.LOCK, Kind.FUTURE, Kind.JOIN, Kind.UNKNOWN)

@@ -6,7 +6,7 @@ from typing import Literal
 from hangwatch.incident.model import Frame
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.libraries.primitives import LOCKS
-from hangwatch.observe.model import Awaited, Hold, Task, Ties
+from hangwatch.observe.stack_model import Awaited, Hold, Task, Ties
 
 # A thread that wants the GIL asks for it again after each switch interval.
 _LONGEST_SWITCH_INTERVAL = 0.05

@@ -21,7 +21,7 @@ class Link:
     With `final`, what `pids` wait for in turn is not followed. With `anyone`, any process of the
     job could end the wait. `beyond` is set for a wait on something outside the job, and is the
     reason for which `auto` leaves it. `task` is the one that an event loop waits for. If its tasks
-    have changed the answer, `whole` is the one that its descriptors alone give.
+    or a guess have changed the answer, `whole` is the one without them.
     """
 
     pids: list[int] = field(default_factory=list)
@@ -31,6 +31,10 @@ class Link:
     anyone: bool = False
     whole: "Link | None" = None
     task: Strand | None = None
+
+    @property
+    def plain(self) -> "Link":
+        return self.whole or self
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hangwatch.judge.waits.model import Wait
 from hangwatch.judge.waits.sinks import closed_sets
 from hangwatch.libraries.primitives import LOCKS, SIGNALS
 from hangwatch.libraries.rules import CodeRole, Kind
-from hangwatch.observe.model import Awaited, FailedTask
+from hangwatch.observe.stack_model import Awaited, FailedTask
 
 
 class Via(enum.Enum):

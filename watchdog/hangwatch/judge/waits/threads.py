@@ -77,6 +77,11 @@ def _closure(
     return found
 
 
+def has_finished_its_tests(view: JobView, process: ProcessHistory) -> bool:
+    """A thread that they have left behind then has no work to do."""
+    return process.pid in view.pytest_roles and view.kind(process) is Kind.EXIT
+
+
 def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
     """The main thread and all that it waits for."""
     main = process.main
@@ -85,15 +90,19 @@ def working_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistor
     if main.stack is None:
         is_opaque = not process.sample.python or process.stack_error is not None
         return [t for t in process.threads.values() if not t.housekeeping] if is_opaque else [main]
-    if process.pid in view.pytest_roles and view.kind(process) is Kind.EXIT:
-        return [main]  # The tests are over, so a thread that they left has no work to do.
+    if has_finished_its_tests(view, process):
+        return [main]
     unknown = (thread for thread in process.threads.values() if thread.is_cut)
     return _closure(view, process, [main, *unknown])
 
 
-def deciding_threads(view: JobView, process: ProcessHistory) -> list[ThreadHistory]:
-    """Where the main thread's waiting ends inside the process; all of them, in a cycle."""
-    chain = _closure(view, process, [process.main] if process.main else [])
+def deciding_threads(
+    view: JobView, process: ProcessHistory, first: ThreadHistory | None = None
+) -> list[ThreadHistory]:
+    """Where the waiting of `first`, or else of the main thread, ends inside the process; all of
+    them, in a cycle."""
+    first = first or process.main
+    chain = _closure(view, process, [first] if first else [])
     return [thread for thread in chain if not awaited(view, process, thread)] or chain[::-1]
 
 

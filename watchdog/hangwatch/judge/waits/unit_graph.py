@@ -1,5 +1,6 @@
 """Builds the wait graph of one unit from its processes."""
 
+import signal
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from hangwatch.judge.waits.rank_waits import rank_waits
 from hangwatch.judge.waits.resolvers import resolve
 from hangwatch.judge.waits.resolvers.children import crash_link
 from hangwatch.judge.waits.strands import StrandGraph
+from hangwatch.judge.waits.suspects import is_a_librarys_own_wait, suspects
 from hangwatch.libraries.rules import Kind
 
 _MAX_CALLERS = 16
@@ -40,6 +42,12 @@ class LocalWaiter(Waiter):
         """It explains the stall, and has no part in deciding whether there is one."""
         is_its_own = self.thread is not None and not (self.targets or self.is_between_ranks)
         return find_fault(self.strands, self.thread) if is_its_own else None
+
+    @property
+    def awaits_anyone(self) -> bool:
+        """Whether it only listens, with nothing of the user's under way."""
+        is_serving = self.link.task is not None and self.link.task.user_frame is not None
+        return self.link.anyone and not (self.awaited or self.cause or is_serving)
 
     @property
     def frame(self) -> Frame | None:
@@ -94,10 +102,10 @@ class UnitGraph(WaitGraph[LocalWaiter]):
         working: Collection[int] = (),
         focus: ProcessHistory | None = None,
         *,
-        follows_tasks: bool = True,
+        narrows: bool = True,
     ) -> None:
         self.view, self.unit, self._working = view, unit, working
-        self._focus, self._follows_tasks = focus, follows_tasks
+        self._focus, self._narrows = focus, narrows
         self._own: dict[int, LocalWaiter] = {}
         results = (
             rank_waits(self.peers(group), group.missing, may_be_remote=group.may_span_machines)
@@ -111,12 +119,20 @@ class UnitGraph(WaitGraph[LocalWaiter]):
 
     @cached_property
     def readings(self) -> list["UnitGraph"]:
-        """Itself and, if tasks have narrowed it, the graph that ignores them. An event loop may be
-        released by a timer, or by anybody that it listens to, so progress and doubt go by both."""
-        if not any(node.link.whole for node in self.nodes.values()):
+        """Itself and, if tasks or guesses have narrowed it, the graph that ignores them. A timer or
+        anybody else may yet end such a wait, so progress and doubt go by both."""
+        if not (self._omits_an_end or any(node.link.whole for node in self.nodes.values())):
             return [self]
         arguments = (self.view, self.unit, self._working, self._focus)
-        return [self, UnitGraph(*arguments, follows_tasks=False)]
+        return [self, UnitGraph(*arguments, narrows=False)]
+
+    def _blamed(self, sinks: list[Target], cycle: list[Target]) -> list[Target]:
+        """An idle server beside a process that is stuck is taken to be waiting for that one."""
+        ends = super()._blamed(sinks, cycle)
+        idle = {node.pid for node in self._nodes_of(ends) if node.awaits_anyone}
+        stuck = [target for target in ends if target.pid not in idle]
+        self._omits_an_end = self._narrows and bool(idle and stuck)
+        return stuck if self._omits_an_end else ends
 
     def _own_waiter(self, process: ProcessHistory) -> LocalWaiter:
         """The process's own wait, before its group or the path to it is considered."""
@@ -127,31 +143,62 @@ class UnitGraph(WaitGraph[LocalWaiter]):
     def _resolve(self, process: ProcessHistory) -> LocalWaiter:
         if not process.alive or process.pid in self._working:
             return _waiter(StrandGraph(self.view, process), process.main, None, Link())
-        nodes = []
-        for thread in threads.deciding_threads(self.view, process):
-            wait, link = self.view.thread_wait(process, thread), Link()
-            strands = StrandGraph(self.view, process)
-            if wait and not wait.is_between_ranks:
-                waiting = Waiting(self.view, process, thread, wait)
-                link, strands = resolve(waiting), waiting.strands
-                link = link if self._follows_tasks else link.whole or link
-            elif wait and wait.kind is Kind.DEVICE:
-                link = Link(cause="device-wait")
-            nodes.append(_waiter(strands, thread, wait, link))
-        node = max(
-            nodes,
-            key=_significance,
-            default=_waiter(StrandGraph(self.view, process), None, None, Link()),
-        )
+        node = self._of_threads(process, process.main)
         if crashes := crash_link(self.view, process, node.link):
             return _waiter(node.strands, node.thread, node.wait, crashes)
         if threads.is_exiting(self.view, process) and node.cause in (None, "lock-wait"):
             return replace(node, cause="exit-blocked")
+        if suspect := self._suspect(node):
+            return replace(suspect, link=replace(suspect.link, whole=node.link))
         if not (node.cause or node.is_between_ranks) and threads.waits_for_a_holder(
             self.view, process
         ):
             return replace(node, cause="lock-wait")
         return node
+
+    def _suspect(self, node: LocalWaiter) -> LocalWaiter | None:
+        """The thread that most likely holds up a wait which names nobody."""
+        thread, wait, link = node.thread, node.wait, node.link
+        if not (self._narrows and thread and wait and is_a_librarys_own_wait(thread, wait)):
+            return None
+        if link.beyond or (link.task and link.task.user_frame):
+            return None
+        has_a_cause = link.cause is not None and wait.kind is not Kind.LOCK
+        if (link.pids or has_a_cause) and not self._blames_dismissed_workers(link):
+            return None
+        likely = suspects(self.view, node.process)
+        if thread in likely or node.fault:
+            return None
+        found = (self._of_threads(node.process, each) for each in likely)
+        return max(found, key=_significance, default=None)
+
+    def _blames_dismissed_workers(self, link: Link) -> bool:
+        """For want of a busy one, a pool's wait is put down to the last that ended in any way."""
+        dead = (self.view.history.processes[pid].exit for pid in link.pids)
+        are_dismissed = (each and each.code in (0, -signal.SIGTERM) for each in dead)
+        return link.cause == "lost-worker" and all(are_dismissed)
+
+    def _of_threads(self, process: ProcessHistory, first: ThreadHistory | None) -> LocalWaiter:
+        """The most telling of the threads at which the waiting of `first` ends."""
+        nodes = []
+        for thread in threads.deciding_threads(self.view, process, first):
+            wait, link = self.view.thread_wait(process, thread), Link()
+            strands = StrandGraph(self.view, process)
+            if wait and not wait.is_between_ranks:
+                waiting = Waiting(self.view, process, thread, wait)
+                link, strands = resolve(waiting), waiting.strands
+                # A fault that is proved within the process says more than a guess at another.
+                is_a_guess = link.whole and link.pids and not link.task
+                if not self._narrows or (is_a_guess and find_fault(strands, thread)):
+                    link = link.plain
+            elif wait and wait.kind is Kind.DEVICE:
+                link = Link(cause="device-wait")
+            nodes.append(_waiter(strands, thread, wait, link))
+        return max(
+            nodes,
+            key=_significance,
+            default=_waiter(StrandGraph(self.view, process), None, None, Link()),
+        )
 
     def peers(self, group: Group) -> list[Peer]:
         return [self._peer(group, process) for process in (*group.ranks, *group.unnumbered)]

@@ -42,15 +42,21 @@ class _Sight(NamedTuple):
     is_waking: bool
 
 
+def _is_asleep(pid: int) -> bool:
+    return (stat := procfs.stat(pid)) is not None and stat.state == "S"
+
+
 def _sight(pid: int, before: _Sight | None) -> _Sight:
-    """It `is_occupied` if it runs builtins, or sleeps in one such as `read`."""
+    """It `is_occupied` if it runs builtins, or sleeps in one such as `read`. That holds until it
+    is seen in another sleep, since a shell that has just woken shows neither sign."""
+    was_asleep = _is_asleep(pid)
     cpu_ns, channel = procfs.cpu_ns(pid) or 0, procfs.read(f"/proc/{pid}/wchan")
     children = [c for c in map(procfs.stat, procfs.children(pid)) if c and not c.exited]
     is_busy = before is not None and cpu_ns - before.cpu_ns > _BUSY_NS
-    live, stat = {child.pid for child in children}, procfs.stat(pid)
+    live, is_awake = {child.pid for child in children}, not (was_asleep and _is_asleep(pid))
+    is_busy |= before is not None and before.is_occupied and is_awake
     is_waking = before is not None and (
-        any(child.pid not in live for child in before.children)
-        or (before.is_waking and (stat is None or stat.state != "S"))
+        any(child.pid not in live for child in before.children) or (before.is_waking and is_awake)
     )
     return _Sight(cpu_ns, children, is_busy or bool(_READING.search(channel)), is_waking)
 

@@ -4,7 +4,14 @@ from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.resolvers.pipes import pipe
-from hangwatch.libraries.rules import CodeRole, Kind
+from hangwatch.libraries.rules import CodeRole, Kind, Program
+
+
+def _may_be_a_worker(child: ProcessHistory) -> bool:
+    """One that is spawned has to import the program before its stack says what it is for."""
+    is_spawned = child.program in (Program.SPAWNED_CHILD, Program.SPAWNED_POOL_WORKER)
+    is_starting = is_spawned and CodeRole.MULTIPROCESSING_CHILD not in child.roles
+    return is_starting or CodeRole.POOL_WORKER in child.roles
 
 
 def pool(waiting: Waiting, *, idle_means_lost: bool = True) -> Link:
@@ -15,7 +22,7 @@ def pool(waiting: Waiting, *, idle_means_lost: bool = True) -> Link:
         busy = [c for c in busy if waiting.view.kind(c) not in (Kind.PIPE, Kind.SHARED_LOCK)]
         if not busy:
             return Link()
-    workers = [c for c in children if c.alive and CodeRole.POOL_WORKER in c.roles]
+    workers = [c for c in children if c.alive and _may_be_a_worker(c)]
     if busy := [c for c in busy if c in workers] if workers else busy:
         return Link([child.pid for child in busy])
     candidates = [c for c in children if not c.alive] + (workers or children)

@@ -4,10 +4,17 @@ from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.resolvers.inherited import without_bystanders
 from hangwatch.judge.waits.resolvers.pipes import pipe
-from hangwatch.judge.waits.resolvers.unowned import anything
+from hangwatch.judge.waits.resolvers.unowned import anything, struck_down
 from hangwatch.libraries.rules import Kind
 
 _CHILD_DESCRIPTORS = ("pipe:", "anon_inode:[pidfd]")
+
+
+def _absent_clients(waiting: Waiting) -> list[int]:
+    """The children that could do their part through a manager, and are not waiting for it too."""
+    pythons = (child for child in waiting.busy_children() if child.sample.python)
+    elsewhere = [child.pid for child in pythons if waiting.view.kind(child) is not Kind.SOCKET]
+    return struck_down(waiting) or elsewhere
 
 
 def socket(waiting: Waiting) -> Link:
@@ -23,7 +30,9 @@ def socket(waiting: Waiting) -> Link:
     known = [waiting.history.processes.get(pid) for pid in peers]
     # A manager only keeps the queue or the event, which somebody else has to fill or set.
     if peers and all(peer and waiting.view.is_idle(peer) for peer in known):
-        peers = anything(waiting).pids
+        peers = anything(waiting).plain.pids
+        if waiting.wait.kind is Kind.SOCKET and not peers and (guess := _absent_clients(waiting)):
+            return Link(guess, whole=Link())
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
         held, busy = pipe(waiting), [child.pid for child in waiting.busy_children()]
