@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-systemd test-yama lint bytecode accuracy bench
+.PHONY: demo test test-gpu test-systemd test-yama lint bytecode accuracy bench soak picture
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -16,7 +16,7 @@ demo: .venv/demo.installed
 
 # Most tests wait for real processes, so more workers than cores pays.
 test: .venv/dev.installed
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
 
 # Real hangs on real GPUs. Each of the six gets a minute at most, and is skipped without a GPU.
 test-gpu: .venv/dev.installed
@@ -44,7 +44,17 @@ accuracy: bytecode
 	$(BIN)/python -m benchmarks.accuracy.score --mode run
 	$(BIN)/python -m benchmarks.accuracy.score --mode attach
 
-# Every figure in docs/figures.md but accuracy. The agent's need root.
+# Other people's software, healthy for three hours and then with 100 injected hangs.
+soak: .venv/dev.installed
+	$(BIN)/python -m benchmarks.soak.software
+	$(BIN)/python -m benchmarks.soak.healthy
+	$(BIN)/python -m benchmarks.soak.faults
+
+# The README's picture. It needs chromium.
+picture: .venv/demo.installed
+	tools/readme_picture.sh
+
+# Every figure in docs/figures.md but accuracy and the soak. The agent's need root.
 bench: bytecode .venv/bench.installed
 	for name in agent costs reader injob 'triage mixed failures' hub sudden_death comparison; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
