@@ -17,7 +17,8 @@ from hangwatch.linux import procfs
 from tests.agent.machine import UNSHARE
 from tests.support import Sandbox, wait_for
 
-SETTLING_SECONDS, MEASURED_SECONDS = 20, 30
+# A job that works is still read whole once a minute, and that has to be counted.
+SETTLING_SECONDS, MEASURED_SECONDS = 20, 60
 SUITE = """
     import os, time
     import pytest
@@ -89,11 +90,13 @@ def beside_psutil(box, others, members=0):
         time.sleep(max(start + second - time.monotonic(), 0))
     ours = (cpu_seconds(agent) - before) / (time.monotonic() - start)
     theirs = (time.process_time() - own_before) / MEASURED_SECONDS
-    status = box.run("hangwatch", "status", "--json", "--runtime-dir", box.folder / "run").stdout
-    assert status.count('"role"') >= members, f"the job is not watched: {status}"
+    size = mebibytes(agent)
+    # A worker is in no unit between two tests.
+    status = ("hangwatch", "status", "--json", "--runtime-dir", box.folder / "run")
+    wait_for(lambda: box.run(*status).stdout.count('"role"') >= members, "the job's status")
     return (
         f"psutil {theirs:.1%} of a core, agent {ours:.2%}: {theirs / ours:.0f} times less; "
-        f"{mebibytes(agent):.0f} MiB"
+        f"{size:.0f} MiB"
     )
 
 

@@ -1,6 +1,9 @@
 """What watching costs, each beside its baseline: python -m benchmarks.costs [NAME ...]"""
 
 import contextlib
+import functools
+import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -11,7 +14,14 @@ from pathlib import Path
 import psutil
 
 from hangwatch.config.settings import Settings
+from hangwatch.cpython.interpreter import find_interpreter
+from hangwatch.linux import procfs
+from hangwatch.linux.table import ProcessTable
 from hangwatch.linux.tools import py_spy_path
+from hangwatch.observe.lineage import Lineage
+from hangwatch.observe.model import Request
+from hangwatch.observe.observer import Observer
+from hangwatch.observe.origin import read_origin
 from tests.support import HANGWATCH, Sandbox, wait_for
 
 RUN = (HANGWATCH, "run", "--")
@@ -127,6 +137,58 @@ def stuck_ranks(box):
     return f"py-spy on each in turn {theirs:.1f} s, verdict {ours:.1f} s: {theirs / ours:.0f} times"
 
 
+def cpu_time(work):
+    """With that of the programs that it runs."""
+
+    def used():
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
+
+    before = used()
+    result = work()
+    return used() - before, result
+
+
+def rank_stacks(box):
+    """The Python stacks of 64 ranks, against a plain `py-spy dump` on each, in CPU time.
+
+    A watcher keeps what it has learned of a process's code, and py-spy cannot. So the first read
+    is given apart. A glimpse adds source lines and loop positions, and a look adds every state.
+    """
+    job = box.start(sys.executable, box.write("job.py", RANKS.format(WAITS, world=64)))
+    for rank in range(64):
+        box.await_file(f"ready-{rank}")
+    pids = tuple(rank.pid for rank in psutil.Process(job.pid).children())
+    find = functools.cache(find_interpreter)
+
+    def dump(pid):
+        text = subprocess.check_output([py_spy_path(), "dump", "--pid", str(pid)], text=True)
+        return re.findall(r"^ +(?:\S+\.)?(\S+) \(.*:(\d+)\)$", text, re.MULTILINE)
+
+    def stacks(pid):
+        with find(pid).open() as heap:
+            return [(f.code.name, str(f.line)) for t in heap.threads() for f in t.frames]
+
+    theirs, dumped = cpu_time(lambda: list(map(dump, pids)))
+    observer = Observer(Lineage(procfs.stat(job.pid), ProcessTable()), read_origin(job.pid))
+    observer.snapshot(lightly=True)
+    rows = [f"py-spy on each {theirs * 1000:.0f} ms"]
+    for name, read in (
+        ("stacks", lambda: list(map(stacks, pids))),
+        ("glimpses", lambda: list(map(observer.glimpse, pids))),
+        ("looks", lambda: observer.look(Request(stacks=pids))),
+    ):
+        first, *later = (cpu_time(read)[0] for _ in range(6))
+        usual = statistics.median(later)
+        rows.append(
+            f"{name} {usual * 1000:.1f} ms: {theirs / usual:.0f} times "
+            f"(the first time {first * 1000:.0f} ms: {theirs / first:.0f} times)"
+        )
+    assert list(map(stacks, pids)) == dumped, "the two do not agree"
+    observer.close()
+    return "; ".join(rows)
+
+
 def cancelled_ranks(box):
     """From SIGTERM to the snapshot's file, for 64 ranks at work."""
     job, times = box.write("job.py", RANKS.format(STEPS, world=64)), []
@@ -176,7 +238,16 @@ def delay(box):
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (start_up, computing, all_reduce, output, stuck_ranks, cancelled_ranks, delay)
+    for each in (
+        start_up,
+        computing,
+        all_reduce,
+        output,
+        rank_stacks,
+        stuck_ranks,
+        cancelled_ranks,
+        delay,
+    )
 }
 
 if __name__ == "__main__":
