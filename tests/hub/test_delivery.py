@@ -241,3 +241,31 @@ def test_systemd_understands_the_unit(sandbox):
 def test_a_host_name_that_is_not_utf8_is_still_reported():
     data = protocol.encode(protocol.Report(serial=1, host="caf\udce9"))
     assert protocol.from_node([data]) == protocol.Report(serial=1, host=r"caf\udce9")
+
+
+def test_a_hub_whose_disk_is_stuck_goes_on_answering(sandbox, node, new_socket):
+    """Or the whole fleet would judge alone, just as the first incident is being written."""
+    stuck_disk = """
+        import os, pathlib, time
+        def fsync(fd):
+            pathlib.Path("syncing").write_text("yes")
+            while not os.path.exists("disk-is-back"):
+                time.sleep(0.01)
+        os.fsync = fsync
+    """
+    hook = sandbox.write("sitecustomize.py", stuck_disk)
+    hub = RunningHub(sandbox, ANY_PORT, prefix=("env", f"PYTHONPATH={hook.parent}"))
+    node(hub.endpoint).record(first := incident("slow"))
+    sandbox.await_file("syncing")
+
+    other = new_socket(zmq.DEALER)
+    other.connect(hub.endpoint)
+    other.send(protocol.encode(protocol.Delivery.of(replace(first, revision=2), whole=True)))
+    other.send(protocol.encode(protocol.Report(serial=7, host="other", parts=())))
+    assert protocol.from_hub(other.recv_multipart()) == protocol.Answer(serial=7, rulings=())
+    assert unsent(sandbox.folder / "node") and not hub.incidents()
+
+    sandbox.write("disk-is-back", "")
+    assert protocol.from_hub(other.recv_multipart()) == protocol.Receipt(id="slow", revision=2)
+    assert [each["revision"] for each in hub.incidents()] == [2]
+    wait_for(lambda: not unsent(sandbox.folder / "node"), "the first receipt")

@@ -5,8 +5,10 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,6 +33,16 @@ def _overall(statuses: set[Status]) -> Status:
     """A status that only a newer node knows still says more than `reported`."""
     newer = sorted(statuses - {*_PRECEDENCE, "reported"})
     return next((status for status in (*_PRECEDENCE, *newer) if status in statuses), "reported")
+
+
+def _rewrite_delay(written: Incident) -> float:
+    nodes = written.fleet.nodes if written.fleet else 0
+    return min(nodes * REWRITE_SECONDS_PER_NODE, LONGEST_REWRITE_SECONDS)
+
+
+def _receipts(identifier: str, revisions: dict[bytes, int]) -> Iterator[tuple[bytes, Receipt]]:
+    for route, revision in revisions.items():
+        yield route, Receipt(id=identifier, revision=revision)
 
 
 @dataclass
@@ -64,7 +76,7 @@ class _Draft:
                 actions=copy.actions,
             )
 
-    def finished(self) -> Incident:
+    def finished(self) -> FleetIncident:
         incident = self.incident
         assert incident is not None
         if incident.fleet is None:
@@ -84,8 +96,19 @@ class _Draft:
         )
 
 
+class _Write(NamedTuple):
+    """A revision on its way to the disk, and the deliveries that it confirms."""
+
+    incident: FleetIncident
+    receipts: dict[bytes, int]
+    saved: futures.Future[Path]
+
+
 class IncidentStore:
-    """`on_write` is given each revision, and `on_failure` the reason when one cannot be saved."""
+    """`on_write` is given each revision, and `on_failure` the reason when one cannot be saved.
+
+    A thread does the writing: a busy disk takes longer to sync than nodes wait for an answer.
+    """
 
     def __init__(
         self, folder: Path, on_write: Callable[[Incident], None], on_failure: Callable[[str], None]
@@ -94,6 +117,8 @@ class IncidentStore:
         self._drafts: dict[str, _Draft] = {}
         self._started_at = time.time()
         self._announced: dict[str, int] = {}
+        self._writer = futures.ThreadPoolExecutor(1, "hangwatch-hub-store")
+        self._write: _Write | None = None
 
     @property
     def next_due_at(self) -> float:
@@ -106,9 +131,8 @@ class IncidentStore:
                 data = read_stored(self._folder / f"{identifier}.json")
                 draft.incident = stored = decode_keeping_unknown(data or b"", FleetIncident)
                 draft.written = stored.revision
+                draft.due_at = now + _rewrite_delay(stored)
                 if stored.fleet:
-                    delay = stored.fleet.nodes * REWRITE_SECONDS_PER_NODE
-                    draft.due_at = now + min(delay, LONGEST_REWRITE_SECONDS)
                     draft.outcomes = {(o.host, o.job_pid): o for o in stored.fleet.outcomes}
         return self._drafts[identifier]
 
@@ -131,31 +155,45 @@ class IncidentStore:
         return None
 
     def write_due(self, now: float, seconds: float) -> Iterator[tuple[bytes, Receipt]]:
-        """Write for about `seconds`, and yield the receipts that are now owed."""
+        """Write for at most `seconds`, and yield the receipts that are now owed."""
         until = time.monotonic() + seconds
+        yield from self._await_write(now, until)
         for identifier, draft in list(self._drafts.items()):
+            if self._write or time.monotonic() > until:
+                return
             if draft.due_at > now:
                 continue
-            if draft.is_changed and not self._write(draft):
-                draft.due_at = now + RETRY_SECONDS
+            if draft.is_changed:
+                incident = draft.finished()
+                saved = self._writer.submit(store.save, self._folder, incident)
+                self._write = _Write(incident, draft.receipts, saved)
+                draft.is_changed, draft.receipts = False, {}
+                yield from self._await_write(now, until)
             else:
                 del self._drafts[identifier]
-                if draft.incident and not draft.is_changed and self._is_news(draft.incident):
+                if draft.incident and self._is_news(draft.incident):
                     self._announce(draft.incident)
-                for route, revision in draft.receipts.items():
-                    yield route, Receipt(id=identifier, revision=revision)
-            if time.monotonic() > until:
-                return
+                yield from _receipts(identifier, draft.receipts)
 
-    def _write(self, draft: _Draft) -> bool:
-        incident = draft.finished()
+    def _await_write(self, now: float, until: float) -> Iterator[tuple[bytes, Receipt]]:
+        """Its draft stays, since deliveries may have changed that in the meantime."""
+        write = self._write
+        if write is None or futures.wait([write.saved], until - time.monotonic()).not_done:
+            return
+        self._write, draft = None, self._drafts[write.incident.id]
         try:
-            store.save(self._folder, incident)
+            write.saved.result()
         except OSError as error:
             self._on_failure(f"cannot write incidents to {self._folder}: {error.strerror}")
-            return False
-        self._announce(incident)
-        return True
+            draft.is_changed, draft.due_at = True, now + RETRY_SECONDS
+            draft.receipts = write.receipts | draft.receipts
+            return
+        if not draft.is_changed:
+            draft.incident = write.incident
+        draft.written = write.incident.revision
+        draft.due_at = now + _rewrite_delay(write.incident)
+        self._announce(write.incident)
+        yield from _receipts(write.incident.id, write.receipts)
 
     def _is_news(self, stored: Incident) -> bool:
         """A node that was started in the hub's own folder has written the file itself."""
