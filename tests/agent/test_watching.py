@@ -12,6 +12,7 @@ from tests.support import wait_for
 
 STUCK = ("pytest", "-q", "stuck_suite.py")
 TEST = "stuck_suite.py::test_stuck"
+SLOW = "import time\ndef test_slow():\n    for step in range(1000):\n        time.sleep(0.2)"
 
 
 def github(run_id):
@@ -74,12 +75,16 @@ def test_ranks_started_one_by_one_are_one_job(machine):
     assert "last progress: " in shown
 
 
-def test_status_gives_the_pace_of_a_slow_job_and_the_timeout_ends_it(machine):
-    suite = "import time\ndef test_slow():\n    for step in range(1000):\n        time.sleep(0.2)"
-    machine.start_agent("--on-stall", "auto", "--timeout", "10")
-    machine.start("pytest", machine.sandbox.write("test_slow.py", suite))
+def test_status_gives_the_pace_of_a_slow_job(machine):
+    machine.start_agent()
+    machine.start("pytest", machine.sandbox.write("test_slow.py", SLOW))
     pace = re.compile(r"pace: step \d+ of 1,000, [\d.]+s each, about \d minutes left.* test_slow")
     wait_for(lambda: pace.search(" ".join(machine.run("hangwatch", "status").stdout.split())))
+
+
+def test_the_timeout_ends_a_slow_job(machine):
+    machine.start_agent("--on-stall", "auto", "--timeout", "10")
+    machine.start("pytest", machine.sandbox.write("test_slow.py", SLOW))
     (incident,) = machine.await_incidents("stall", status="ended")
     assert (incident["cause"], incident["test"]) == ("job-timeout", "test_slow.py::test_slow")
 

@@ -40,7 +40,6 @@ def test_a_full_pipe_holds_nobody_up_and_loses_nothing(sandbox, is_blocking, has
         wait_for(
             lambda: all(t.status() == psutil.STATUS_SLEEPING for t in threads * 20),
             "every thread to sleep",
-            seconds=20,
         )
         program.stdin.close()
         assert pipe.read() == b"x" * 200_000 + b"end"

@@ -21,7 +21,8 @@ class Link:
     With `final`, what `pids` wait for in turn is not followed. With `anyone`, any process of the
     job could end the wait. `beyond` is set for a wait on something outside the job, and is the
     reason for which `auto` leaves it. `task` is the one that an event loop waits for. If its tasks
-    or a guess have changed the answer, `whole` is the one without them.
+    or a guess have changed the answer, `whole` is the one without them. `is_unowned` says that the
+    wait names nobody, and nothing else points to anyone.
     """
 
     pids: list[int] = field(default_factory=list)
@@ -31,6 +32,7 @@ class Link:
     anyone: bool = False
     whole: "Link | None" = None
     task: Strand | None = None
+    is_unowned: bool = field(default=False, compare=False)
 
     @property
     def plain(self) -> "Link":

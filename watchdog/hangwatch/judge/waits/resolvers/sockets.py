@@ -4,35 +4,36 @@ from hangwatch.judge.decision import Reason, spare
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.resolvers.inherited import without_bystanders
 from hangwatch.judge.waits.resolvers.pipes import pipe
-from hangwatch.judge.waits.resolvers.unowned import anything, struck_down
+from hangwatch.judge.waits.resolvers.unowned import anything
 from hangwatch.libraries.rules import Kind
+from hangwatch.observe.model import Resource
 
 _CHILD_DESCRIPTORS = ("pipe:", "anon_inode:[pidfd]")
 
 
-def _absent_clients(waiting: Waiting) -> list[int]:
-    """The children that could do their part through a manager, and are not waiting for it too."""
-    pythons = (child for child in waiting.busy_children() if child.sample.python)
-    elsewhere = [child.pid for child in pythons if waiting.view.kind(child) is not Kind.SOCKET]
-    return struck_down(waiting) or elsewhere
+def _sockets(waiting: Waiting) -> list[Resource]:
+    awaited = waiting.resources((*waiting.wait.reads, *waiting.wait.writes))
+    return [each for each in awaited if not each.name.startswith("pipe:")]
+
+
+def _far_ends(waiting: Waiting) -> set[int]:
+    writers = (without_bystanders(waiting.view, each.writers) for each in _sockets(waiting))
+    return set[int]().union(*writers)
+
+
+def peers_of(waiting: Waiting) -> list[int]:
+    return waiting.others(_far_ends(waiting))
 
 
 def socket(waiting: Waiting) -> Link:
-    found = [
-        r
-        for r in waiting.resources((*waiting.wait.reads, *waiting.wait.writes))
-        if r.name[:5] != "pipe:"
-    ]
-    ends = {pid for each in found for pid in without_bystanders(waiting.view, each.writers)}
+    found, ends = _sockets(waiting), _far_ends(waiting)
     if any(resource.listening for resource in found):
         return Link(anyone=True)
     peers = waiting.others(ends)
     known = [waiting.history.processes.get(pid) for pid in peers]
     # A manager only keeps the queue or the event, which somebody else has to fill or set.
     if peers and all(peer and waiting.view.is_idle(peer) for peer in known):
-        peers = anything(waiting).plain.pids
-        if waiting.wait.kind is Kind.SOCKET and not peers and (guess := _absent_clients(waiting)):
-            return Link(guess, whole=Link())
+        peers = anything(waiting).pids
     follows_children = any(name.startswith(_CHILD_DESCRIPTORS) for name in waiting.wait.reads)
     if waiting.wait.kind is Kind.EVENT_LOOP and follows_children:
         held, busy = pipe(waiting), [child.pid for child in waiting.busy_children()]

@@ -1,0 +1,106 @@
+"""The likeliest process behind a wait for which its resolver has no good answer.
+
+Each guess is given that answer, and returns a better one or None.
+"""
+
+import signal
+from collections.abc import Callable
+from dataclasses import replace
+
+from hangwatch.judge.waits.links import Link, Waiting
+from hangwatch.judge.waits.model import Form
+from hangwatch.judge.waits.resolvers import children, sockets
+from hangwatch.judge.waits.suspects import is_quietly_stuck
+from hangwatch.libraries.rules import CodeRole, Kind
+
+# A wait may have lasted this long when its stack is first read.
+_UNSEEN_SECONDS = 10.0
+_NEWBORN_SECONDS = 1.0
+_SUDDEN_DEATHS = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
+_THROUGH_SERVICES = (Kind.CHILD, Kind.POOL, Kind.PIPE, Kind.SOCKET, Kind.EXIT)
+
+
+def _instead_of(link: Link, pids: list[int]) -> Link | None:
+    return Link(pids, whole=link.plain) if pids else None
+
+
+def _struck_down(waiting: Waiting) -> list[int]:
+    """The children that crashed or were killed outright at about the time that the wait began."""
+    stay = waiting.thread.loop
+    if stay is None or (waiting.wait.kind is Kind.POLL and waiting.wait.subject):
+        return []
+    since = max(stay.since - _UNSEEN_SECONDS, waiting.process.test_since)
+    dead = (child for child in waiting.children() if child.exited_at >= since)
+    return [c.pid for c in dead if c.exit and -(c.exit.code or 0) in _SUDDEN_DEATHS]
+
+
+def _workers_of_a_helper(waiting: Waiting, link: Link) -> Link | None:
+    """Any thread may be the one to set an event or fill a queue. The likeliest is one whose work
+    has died with its worker, or the manager of a pool that has work under way."""
+    view, process = waiting.view, waiting.process
+    if link.plain != Link() or waiting.wait.kind not in (Kind.EVENT, Kind.QUEUE):
+        return None
+    for thread in view.helpers(process):
+        if (wait := view.thread_wait(process, thread)) and wait.kind is Kind.POOL:
+            found = children.pool(Waiting(view, process, thread, wait))
+            if found.cause == "lost-worker" and found.pids:
+                return found
+        elif CodeRole.POOL_MANAGER in thread.roles and wait:
+            found = children.pool(Waiting(view, process, thread, wait), idle_means_lost=False)
+            if found.pids:
+                return replace(found, whole=link.plain)
+    return None
+
+
+def _child_in_trouble(waiting: Waiting, link: Link) -> Link | None:
+    """One that goes round in a circle, or has just been struck down."""
+    if not link.is_unowned:
+        return None
+    waits = ((child, waiting.view.wait(child)) for child in waiting.busy_children())
+    circling = [child.pid for child, wait in waits if wait and wait.form is Form.LIVELOCK]
+    return _instead_of(link, circling or _struck_down(waiting))
+
+
+def _absent_client(waiting: Waiting, link: Link) -> Link | None:
+    """A child that could do its part through an idle manager, and is not waiting for it too."""
+    if link != Link() or waiting.wait.kind is not Kind.SOCKET or not sockets.peers_of(waiting):
+        return None
+    pythons = (child for child in waiting.busy_children() if child.sample.python)
+    elsewhere = [child.pid for child in pythons if waiting.view.kind(child) is not Kind.SOCKET]
+    return _instead_of(link, _struck_down(waiting) or elsewhere)
+
+
+def _runner_of_commands(waiting: Waiting, link: Link) -> Link | None:
+    """A loop that keeps starting them is often caught waiting for one that will soon end."""
+    is_for_a_command = waiting.wait.kind in (Kind.CHILD, Kind.PIPE) and waiting.thread.has_state
+    if not (is_for_a_command and link.pids) or link.cause:
+        return None
+    awaited = map(waiting.history.processes.get, link.pids)
+    since = waiting.view.now - _NEWBORN_SECONDS
+    are_new = all(each and each.first_seen > since and not each.sample.python for each in awaited)
+    return Link(whole=link.plain) if are_new else None
+
+
+def _quietly_stuck_service(waiting: Waiting, link: Link) -> Link | None:
+    """No resolver names an idle worker, manager or fork server, though a wait goes through it."""
+    is_settled = link.pids or link.beyond or link.cause == "deadlock"
+    if is_settled or waiting.wait.kind not in _THROUGH_SERVICES:
+        return None
+    history, ends = waiting.history, waiting.resources(waiting.wait.reads)
+    peers = (history.processes.get(pid) for each in ends for pid in each.writers)
+    near = (*history.subtree([waiting.process]), *filter(None, peers))
+    stuck = {each.pid for each in near if is_quietly_stuck(waiting.view, each)}
+    return _instead_of(link, waiting.others(stuck))
+
+
+_STRONGEST_FIRST: tuple[Callable[[Waiting, Link], Link | None], ...] = (
+    _workers_of_a_helper,
+    _child_in_trouble,
+    _absent_client,
+    _runner_of_commands,
+    _quietly_stuck_service,
+)
+
+
+def improved(waiting: Waiting, link: Link) -> Link:
+    return next(filter(None, (guess(waiting, link) for guess in _STRONGEST_FIRST)), link)
