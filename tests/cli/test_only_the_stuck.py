@@ -312,3 +312,34 @@ def test_a_deadline_holds_for_a_test_that_keeps_starting_programs(sandbox):
     result = sandbox.run(HANGWATCH, "run", "--test-timeout=2", "--", "pytest")
     assert "1 failed" in result.stdout
     assert [incident["test"] for incident in sandbox.incidents()] == ["test_it.py::test"]
+
+
+STUCK_CONTROLLER = """
+    import hashlib, pathlib, time, warnings
+    class Notice(UserWarning):
+        __module__ = "stuck_import"
+    def test_warns():
+        warnings.warn(Notice("The controller imports my module to show this."))
+        while not pathlib.Path("working").exists():
+            time.sleep(0.01)
+    def test_prints_more_than_a_pipe_holds():
+        print("x" * 1_000_000)
+    def test_works():
+        pathlib.Path("working").touch()
+        while True:
+            hashlib.sha256(bytes(1 << 16))
+    def test_waits_its_turn():
+        pass
+"""
+
+
+def test_a_working_worker_does_not_hide_a_controller_that_stopped_reading_another(sandbox):
+    sandbox.write("stuck_import.py", "import threading\nthreading.Event().wait()")
+    suite = sandbox.write("test_it.py", STUCK_CONTROLLER)
+    run = (HANGWATCH, "run", "--stall-timeout", "3", "--on-stall", "report", "--")
+    sandbox.start(*run, sys.executable, "-m", "pytest", "-n", "2", suite)
+    (incident,) = wait_for(sandbox.incidents, "the incident")
+    assert incident["test"] == "test_it.py::test_prints_more_than_a_pipe_holds"
+    assert "stuck_import.py:2" in incident["summary"]
+    roles = {process["pid"]: process["role"] for process in incident["processes"]}
+    assert [roles[culprit["pid"]] for culprit in incident["culprits"]] == ["controller"]

@@ -32,6 +32,10 @@ NEVER = -math.inf
 # A polling loop is seen asleep, and wakes, at least once in this many seconds.
 LONGEST_TURN = 4.0
 
+_ADVANCES = (
+    Activity.FIRST_LOOK, Activity.NEW_PLACE, Activity.COUNTDOWN, Activity.EXIT_TEST,
+    Activity.TAKEN, Activity.RECEIVED,
+)  # fmt: skip
 _BUSY = (Activity.COMPUTE, Activity.BUSY)
 _BUSY_SECONDS = 3.0
 
@@ -124,6 +128,11 @@ class ThreadHistory:
         if self.frames and self.line:
             return max(since, self.line.since, self.last.get(Activity.NEW_STATE, NEVER))
         return since
+
+    @property
+    def advanced_at(self) -> float:
+        """When its stack last showed more than another turn of a loop that waits."""
+        return max(self.last.get(kind, NEVER) for kind in _ADVANCES)
 
     @property
     def spin(self) -> Spin | None:

@@ -12,7 +12,7 @@ from hangwatch.linux import procfs
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _DONE, _ERROR = 3, 2
-_TCP_INFO, _UNIX_NAME, _UNIX_PEER = 2, 0, 2
+_TCP_INFO, _UNIX_NAME, _UNIX_PEER, _UNIX_CALLERS = 2, 0, 2, 3
 # From tcp_info: bytes acknowledged and received, and segments out and in.
 _COUNTS = struct.Struct("120xQQII")
 _TIME_WAIT, _LISTEN = 6, 10
@@ -172,23 +172,30 @@ def called_path(own: socket.socket) -> str:
 
 
 def unix_sockets() -> dict[str, UnixSocket]:
-    """Those of our own network namespace, with their peers; none if the kernel will not say."""
-    found = {}
-    request = struct.pack("BxxxIII8x", socket.AF_UNIX, _ALL_STATES, 0, 0b101)
+    """Those of our own network namespace, with their peers; none if the kernel will not say.
+
+    Until a client is accepted, its peer is the listener.
+    """
+    found, listeners = {}, {}
+    shown = sum(1 << attribute for attribute in (_UNIX_NAME, _UNIX_PEER, _UNIX_CALLERS))
+    request = struct.pack("BxxxIII8x", socket.AF_UNIX, _ALL_STATES, 0, shown)
     try:
         answers = list(_dump(request, 16))
     except OSError:
         return {}
     for header, attributes in answers:
         path, peer = attributes.get(_UNIX_NAME), attributes.get(_UNIX_PEER)
-        found[socket_name(struct.unpack_from("I", header, 4)[0])] = UnixSocket(
+        name = socket_name(struct.unpack_from("I", header, 4)[0])
+        for (caller,) in struct.iter_unpack("I", attributes.get(_UNIX_CALLERS, b"")):
+            listeners[socket_name(caller)] = name
+        found[name] = UnixSocket(
             path=_unix_path(path) if path else None,
             peer=socket_name(struct.unpack("I", peer)[0]) if peer else None,
             listening=header[2] == _LISTEN,
             # One that nobody has accepted yet has a peer with no inode.
             connected=any(peer or b""),
         )
-    return found
+    return {name: own._replace(peer=listeners.get(name, own.peer)) for name, own in found.items()}
 
 
 def listed_unix_sockets(pid: int) -> dict[str, UnixSocket]:

@@ -6,6 +6,7 @@ from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.meter import Meter, Progress, Sign, certainly
 from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import ProcessHistory
+from hangwatch.judge.waits.resolvers.children import leaves_reports_unread
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Kind
 
@@ -84,7 +85,8 @@ def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, P
     for pid, node in graph.nodes.items():
         # A daemon also serves others, so only its own work counts.
         is_daemon = node.process.sample.outside and pid in servers and pid not in graph.view.claims
-        family = [node.process] if pid in meter.by_process else history.subtree([node.process])
+        is_alone = pid in meter.by_process or leaves_reports_unread(graph.view, node.process)
+        family = [node.process] if is_alone else history.subtree([node.process])
         yield from ((member, Place.ASIDE if is_daemon else Place.AWAITED) for member in family)
     if _depends_on_the_whole_job(graph):
         rest = (p for p in history.live() if p.pid not in meter.by_process)

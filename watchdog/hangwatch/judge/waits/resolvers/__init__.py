@@ -9,8 +9,10 @@ from hangwatch.libraries.rules import CodeRole, Kind, Trait
 
 
 def _exit(waiting: Waiting) -> Link:
-    awaits_children = Trait.AWAITS_CHILDREN in waiting.wait.traits
-    return Link(children.child(waiting).pids if awaits_children else [], "exit-blocked")
+    """A finaliser may be waiting for a server, as a proxy's does for its manager."""
+    peers = sockets.peers_of(waiting)
+    awaits_children = Trait.AWAITS_CHILDREN in waiting.wait.traits and not peers
+    return Link(children.child(waiting).pids if awaits_children else peers, "exit-blocked")
 
 
 def _loop(waiting: Waiting) -> Link:
@@ -19,7 +21,7 @@ def _loop(waiting: Waiting) -> Link:
 
 _RESOLVERS: dict[Kind, Callable[[Waiting], Link]] = {
     Kind.POOL: children.pool,
-    Kind.WORKERS: children.pool,
+    Kind.WORKERS: children.xdist_workers,
     Kind.CHILD: children.child,
     Kind.LAUNCHER: children.child,
     Kind.EXIT: _exit,

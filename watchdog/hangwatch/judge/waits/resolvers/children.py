@@ -33,6 +33,25 @@ def pool(waiting: Waiting, *, idle_means_lost: bool = True) -> Link:
     return Link(lost, "lost-worker") if is_lost or lost else Link()
 
 
+def leaves_reports_unread(view: JobView, process: ProcessHistory) -> bool:
+    """Whether an xdist worker is blocked in writing to it. No other worker can help with that."""
+    workers = (
+        c for c in view.history.children(process) if view.pytest_roles.get(c.pid) == "worker"
+    )
+    waits = ((worker, view.wait(worker)) for worker in workers if worker.alive)
+    pipes = (
+        worker.resources.get(name)
+        for worker, wait in waits
+        if wait and wait.kind is Kind.PIPE
+        for name in wait.writes
+    )
+    return any(each and process.pid in each.readers for each in pipes)
+
+
+def xdist_workers(waiting: Waiting) -> Link:
+    return Link() if leaves_reports_unread(waiting.view, waiting.process) else pool(waiting)
+
+
 def child(waiting: Waiting) -> Link:
     children = waiting.history.children(waiting.process)
     named = waiting.view.named_children(waiting.process, waiting.wait)

@@ -7,10 +7,16 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
+from hangwatch.judge.records import NEVER
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.model import Form
 from hangwatch.judge.waits.resolvers import children, sockets
-from hangwatch.judge.waits.suspects import is_quietly_stuck
+from hangwatch.judge.waits.suspects import (
+    is_a_librarys_own_wait,
+    is_quietly_stuck,
+    is_stuck_in_a_callback,
+    suspects,
+)
 from hangwatch.libraries.rules import CodeRole, Kind
 
 # A wait may have lasted this long when its stack is first read.
@@ -26,10 +32,10 @@ def _instead_of(link: Link, pids: list[int]) -> Link | None:
 
 def _struck_down(waiting: Waiting) -> list[int]:
     """The children that crashed or were killed outright at about the time that the wait began."""
-    stay = waiting.thread.loop
-    if stay is None or (waiting.wait.kind is Kind.POLL and waiting.wait.subject):
+    began_at = waiting.thread.advanced_at
+    if began_at == NEVER or (waiting.wait.kind is Kind.POLL and waiting.wait.subject):
         return []
-    since = max(stay.since - _UNSEEN_SECONDS, waiting.process.test_since)
+    since = max(began_at - _UNSEEN_SECONDS, waiting.process.test_since)
     dead = (child for child in waiting.children() if child.exited_at >= since)
     return [c.pid for c in dead if c.exit and -(c.exit.code or 0) in _SUDDEN_DEATHS]
 
@@ -59,6 +65,15 @@ def _child_in_trouble(waiting: Waiting, link: Link) -> Link | None:
     waits = ((child, waiting.view.wait(child)) for child in waiting.busy_children())
     circling = [child.pid for child, wait in waits if wait and wait.form is Form.LIVELOCK]
     return _instead_of(link, circling or _struck_down(waiting))
+
+
+def _child_in_a_callback(waiting: Waiting, link: Link) -> Link | None:
+    """A library that waits on its own queue or event may have handed the work to a child."""
+    view = waiting.view
+    if not (link.is_unowned and is_a_librarys_own_wait(waiting.thread, waiting.wait)):
+        return None
+    stuck = [child.pid for child in waiting.busy_children() if is_stuck_in_a_callback(view, child)]
+    return None if suspects(view, waiting.process) else _instead_of(link, stuck)
 
 
 def _absent_client(waiting: Waiting, link: Link) -> Link | None:
@@ -96,6 +111,7 @@ def _quietly_stuck_service(waiting: Waiting, link: Link) -> Link | None:
 _STRONGEST_FIRST: tuple[Callable[[Waiting, Link], Link | None], ...] = (
     _workers_of_a_helper,
     _child_in_trouble,
+    _child_in_a_callback,
     _absent_client,
     _runner_of_commands,
     _quietly_stuck_service,

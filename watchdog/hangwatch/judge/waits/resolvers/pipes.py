@@ -36,6 +36,12 @@ def _only_inherited(waiting: Waiting, holders: list[ProcessHistory]) -> bool:
     return has_exited and all(waiting.view.kind(holder) is not Kind.PIPE for holder in holders)
 
 
+def _may_have_had_it(waiting: Waiting, child: ProcessHistory) -> bool:
+    """One from an earlier round, which was ended just before this wait, had other pipes."""
+    pipes = child.sample.pipes
+    return child.alive or not pipes or not set(waiting.wait.reads).isdisjoint(pipes)
+
+
 def pipe(waiting: Waiting) -> Link:
     ends, children = _other_ends(waiting), waiting.children()
     holders = list(filter(None, map(waiting.history.processes.get, waiting.others(ends))))
@@ -46,7 +52,7 @@ def pipe(waiting: Waiting) -> Link:
     # Both ends of a multiprocessing queue stay open, so a dead producer goes unnoticed.
     holds_both_ends = waiting.process.pid in ends and bool(waiting.wait.reads)
     is_alone = not (holders or strangers or waiting.view.helpers(waiting.process))
-    lost = waiting.failed(children)
+    lost = waiting.failed([child for child in children if _may_have_had_it(waiting, child)])
     if lost and holds_both_ends and (is_alone or Trait.MISSES_A_DEAD_WRITER in waiting.wait.traits):
         return Link(lost, "lost-worker")
     concerned = without_bystanders(waiting.view, ends)

@@ -39,7 +39,7 @@ def socket(waiting: Waiting) -> Link:
         held, busy = pipe(waiting), [child.pid for child in waiting.busy_children()]
         if held.cause == "pipe-held" and not peers and {*busy} <= {*held.pids}:
             return held
-        peers += busy
+        peers += [pid for pid in busy if pid not in peers]
     holds_both_ends = waiting.wait.kind is Kind.SOCKET and ends == {waiting.process.pid}
     if holds_both_ends and (lost := waiting.failed(waiting.children())):
         return Link(lost, "lost-worker")
