@@ -326,8 +326,9 @@ STUCK_CONTROLLER = """
         print("x" * 1_000_000)
     def test_works():
         pathlib.Path("working").touch()
+        digest = b""
         while True:
-            hashlib.sha256(bytes(1 << 16))
+            digest = hashlib.sha256(digest).digest()
     def test_waits_its_turn():
         pass
 """

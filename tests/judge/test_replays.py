@@ -42,6 +42,7 @@ def test_a_certain_hang_is_ended_before_the_timeout(name):
     [
         "polls_for_a_killed_child",
         "spawned_worker_never_starts",
+        "library_awaits_a_stuck_callback_in_a_child",
         "idle_server_beside_a_stuck_sibling",
     ],
 )

@@ -27,7 +27,7 @@ from hangwatch_agent.reporter import headline
 TURN_SECONDS = 0.25
 # A finding can be large, and a slow link needs time for one.
 _RESEND_SECONDS = 5.0
-_WRITING_SECONDS, _LAST_WRITING_SECONDS = 0.2, 5.0
+_WRITING_SECONDS = 0.2
 _WARNING_SECONDS = 60.0
 _OPTIONS: dict[int, int] = {zmq.BACKLOG: 4096, zmq.RCVHWM: 8, zmq.SNDHWM: 64}
 
@@ -147,8 +147,8 @@ class Hub:
                 self._warn("dropped a malformed message; is a node's hangwatch another version?")
         return True
 
-    def _write(self, now: float, seconds: float = _WRITING_SECONDS) -> None:
-        for route, receipt in self._incidents.write_due(now, seconds):
+    def _write(self, now: float) -> None:
+        for route, receipt in self._incidents.write_due(now, _WRITING_SECONDS):
             self._send(route, protocol.encode(receipt))
 
     def _judge(self, now: float) -> None:
@@ -203,5 +203,6 @@ class Hub:
             self._warn(f"cannot delete old incidents: {error}")
 
     def close(self) -> None:
-        self._write(math.inf, _LAST_WRITING_SECONDS)
+        self._write(math.inf)
+        self._incidents.close()
         self._closing.close()

@@ -175,6 +175,11 @@ class IncidentStore:
                     self._announce(draft.incident)
                 yield from _receipts(identifier, draft.receipts)
 
+    def close(self) -> None:
+        """The last write is announced however long it takes: the next hub would not do so."""
+        self._writer.shutdown()
+        list(self._await_write(math.inf, time.monotonic()))
+
     def _await_write(self, now: float, until: float) -> Iterator[tuple[bytes, Receipt]]:
         """Its draft stays, since deliveries may have changed that in the meantime."""
         write = self._write

@@ -8,7 +8,7 @@ from hangwatch.incident.model import Cause
 from hangwatch.judge.deadlines import Overdue
 from hangwatch.judge.waits.faults import Cycle, LostAtFork
 from hangwatch.judge.waits.model import Target
-from hangwatch.judge.waits.unit_graph import UnitGraph
+from hangwatch.judge.waits.unit_graph import LocalWaiter, UnitGraph
 from hangwatch.libraries.rules import Kind
 from hangwatch.linux.model import DriverFault
 
@@ -105,7 +105,17 @@ class Verdict:
                 return True
             if all(node.wait and node.wait.kind is Kind.STORE for node in ends):
                 return False
+        if any(map(self._may_be_served, ends)):
+            return False
         return all(node.pid in graph.cycle or node.cause == "deadlock" for node in ends)
+
+    def _may_be_served(self, node: LocalWaiter) -> bool:
+        """Any thread of a socket's peer may answer, whatever its main one waits for."""
+        names = (*node.wait.reads, *node.wait.writes) if node.wait else ()
+        if node.is_between_ranks or not any(name.startswith("socket:") for name in names):
+            return False
+        peers = filter(None, (self.graph.nodes.get(target.pid or 0) for target in node.awaited))
+        return any({*self.graph.view.helpers(peer.process)} - {peer.thread} for peer in peers)
 
     @cached_property
     def own_deadline(self) -> float | None:

@@ -73,6 +73,11 @@ def runs_tasks(file: str) -> bool:
     return file.endswith(("/concurrent/futures/thread.py", "/multiprocessing/pool.py"))
 
 
+def starts_a_program(file: str) -> bool:
+    """Whether it runs a process's own code. What lies beyond it was inherited in a fork."""
+    return file.endswith(("/multiprocessing/process.py", "/runpy.py", "<frozen runpy>"))
+
+
 def sleeps_on_a_lock(file: str, function: str) -> bool:
     """Whether the lock that this call acquires is only its way to sleep, and has no holder."""
     is_for_an_end = function in ("_wait_for_tstate_lock", "_shutdown")

@@ -6,7 +6,7 @@ from hangwatch.judge.progress.activity import Activity
 from hangwatch.judge.progress.meter import Meter, Progress, Sign, certainly
 from hangwatch.judge.progress.standards import Place
 from hangwatch.judge.records import ProcessHistory
-from hangwatch.judge.waits.resolvers.children import leaves_reports_unread
+from hangwatch.judge.waits.resolvers.children import is_unheard
 from hangwatch.judge.waits.unit_graph import UnitGraph
 from hangwatch.libraries.rules import Kind
 
@@ -78,6 +78,15 @@ def _depends_on_the_whole_job(graph: UnitGraph) -> bool:
     return any(node.link.anyone and node.cause == "stale-lock" for node in graph.end_nodes)
 
 
+def _family(graph: UnitGraph, awaited: ProcessHistory) -> list[ProcessHistory]:
+    """Other workers can do nothing for one that its controller has stopped reading."""
+    history, roles = graph.view.history, graph.view.pytest_roles
+    if not is_unheard(graph.view, graph.unit.roots[0], awaited):
+        return history.subtree([awaited])
+    helpers = (child for child in history.children(awaited) if roles.get(child.pid) != "worker")
+    return [awaited, *history.subtree(helpers)]
+
+
 def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, Place]]:
     history = graph.view.history
     sharing = (n for n in graph.nodes.values() if n.wait and n.wait.kind not in _EXCLUSIVE_WAITS)
@@ -85,8 +94,7 @@ def _awaited(meter: Meter, graph: UnitGraph) -> Iterator[tuple[ProcessHistory, P
     for pid, node in graph.nodes.items():
         # A daemon also serves others, so only its own work counts.
         is_daemon = node.process.sample.outside and pid in servers and pid not in graph.view.claims
-        is_alone = pid in meter.by_process or leaves_reports_unread(graph.view, node.process)
-        family = [node.process] if is_alone else history.subtree([node.process])
+        family = [node.process] if pid in meter.by_process else _family(graph, node.process)
         yield from ((member, Place.ASIDE if is_daemon else Place.AWAITED) for member in family)
     if _depends_on_the_whole_job(graph):
         rest = (p for p in history.live() if p.pid not in meter.by_process)

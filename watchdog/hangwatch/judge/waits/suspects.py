@@ -7,7 +7,7 @@ from hangwatch.cpython.model import Loop
 from hangwatch.judge.job.view import JobView
 from hangwatch.judge.records import ProcessHistory, ThreadHistory
 from hangwatch.judge.waits.model import Form, Wait
-from hangwatch.libraries.primitives import is_part_of_a_primitive, runs_tasks
+from hangwatch.libraries.primitives import is_part_of_a_primitive, runs_tasks, starts_a_program
 from hangwatch.libraries.rules import COMMUNICATION, CodeRole, Kind
 
 _FOR_OUTSIDERS = COMMUNICATION | {
@@ -24,7 +24,8 @@ class _Suspicion(IntEnum):
 
 def _is_called_back(thread: ThreadHistory) -> bool:
     """Whether a library has called the user's code, and cannot go on until that returns."""
-    callers = itertools.dropwhile(lambda frame: not frame.user, thread.frames)
+    own = itertools.takewhile(lambda frame: not starts_a_program(frame.file), thread.frames)
+    callers = itertools.dropwhile(lambda frame: not frame.user, own)
     files = (frame.file for frame in callers if not frame.user)
     return not all(is_part_of_a_primitive(file) or runs_tasks(file) for file in files)
 

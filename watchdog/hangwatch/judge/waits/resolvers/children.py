@@ -33,23 +33,18 @@ def pool(waiting: Waiting, *, idle_means_lost: bool = True) -> Link:
     return Link(lost, "lost-worker") if is_lost or lost else Link()
 
 
-def leaves_reports_unread(view: JobView, process: ProcessHistory) -> bool:
-    """Whether an xdist worker is blocked in writing to it. No other worker can help with that."""
-    workers = (
-        c for c in view.history.children(process) if view.pytest_roles.get(c.pid) == "worker"
-    )
-    waits = ((worker, view.wait(worker)) for worker in workers if worker.alive)
-    pipes = (
-        worker.resources.get(name)
-        for worker, wait in waits
-        if wait and wait.kind is Kind.PIPE
-        for name in wait.writes
-    )
-    return any(each and process.pid in each.readers for each in pipes)
+def is_unheard(view: JobView, worker: ProcessHistory, controller: ProcessHistory) -> bool:
+    """Whether an xdist worker is blocked in writing to its controller."""
+    is_a_worker = worker.alive and view.pytest_roles.get(worker.pid) == "worker"
+    wait = view.wait(worker) if is_a_worker and view.history.parent(worker) is controller else None
+    pipes = map(worker.resources.get, wait.writes if wait and wait.kind is Kind.PIPE else ())
+    return any(each and controller.pid in each.readers for each in pipes)
 
 
 def xdist_workers(waiting: Waiting) -> Link:
-    return Link() if leaves_reports_unread(waiting.view, waiting.process) else pool(waiting)
+    """A controller that has stopped reading a worker is itself the trouble."""
+    is_deaf = any(is_unheard(waiting.view, c, waiting.process) for c in waiting.children())
+    return Link() if is_deaf else pool(waiting)
 
 
 def child(waiting: Waiting) -> Link:

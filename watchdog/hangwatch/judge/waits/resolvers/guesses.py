@@ -35,8 +35,9 @@ def _struck_down(waiting: Waiting) -> list[int]:
     began_at = waiting.thread.advanced_at
     if began_at == NEVER or (waiting.wait.kind is Kind.POLL and waiting.wait.subject):
         return []
+    # What one test's teardown kills is found dead just as the next test is found begun.
     since = max(began_at - _UNSEEN_SECONDS, waiting.process.test_since)
-    dead = (child for child in waiting.children() if child.exited_at >= since)
+    dead = (c for c in waiting.children() if c.exited_at > since or c.first_seen >= since)
     return [c.pid for c in dead if c.exit and -(c.exit.code or 0) in _SUDDEN_DEATHS]
 
 
@@ -50,7 +51,7 @@ def _workers_of_a_helper(waiting: Waiting, link: Link) -> Link | None:
         if (wait := view.thread_wait(process, thread)) and wait.kind is Kind.POOL:
             found = children.pool(Waiting(view, process, thread, wait))
             if found.cause == "lost-worker" and found.pids:
-                return found
+                return replace(found, whole=link.plain)
         elif CodeRole.POOL_MANAGER in thread.roles and wait:
             found = children.pool(Waiting(view, process, thread, wait), idle_means_lost=False)
             if found.pids:
@@ -58,13 +59,12 @@ def _workers_of_a_helper(waiting: Waiting, link: Link) -> Link | None:
     return None
 
 
-def _child_in_trouble(waiting: Waiting, link: Link) -> Link | None:
-    """One that goes round in a circle, or has just been struck down."""
+def _circling_child(waiting: Waiting, link: Link) -> Link | None:
     if not link.is_unowned:
         return None
     waits = ((child, waiting.view.wait(child)) for child in waiting.busy_children())
     circling = [child.pid for child, wait in waits if wait and wait.form is Form.LIVELOCK]
-    return _instead_of(link, circling or _struck_down(waiting))
+    return _instead_of(link, circling)
 
 
 def _child_in_a_callback(waiting: Waiting, link: Link) -> Link | None:
@@ -74,6 +74,10 @@ def _child_in_a_callback(waiting: Waiting, link: Link) -> Link | None:
         return None
     stuck = [child.pid for child in waiting.busy_children() if is_stuck_in_a_callback(view, child)]
     return None if suspects(view, waiting.process) else _instead_of(link, stuck)
+
+
+def _killed_child(waiting: Waiting, link: Link) -> Link | None:
+    return _instead_of(link, _struck_down(waiting)) if link.is_unowned else None
 
 
 def _absent_client(waiting: Waiting, link: Link) -> Link | None:
@@ -103,15 +107,16 @@ def _quietly_stuck_service(waiting: Waiting, link: Link) -> Link | None:
         return None
     history, ends = waiting.history, waiting.resources(waiting.wait.reads)
     peers = (history.processes.get(pid) for each in ends for pid in each.writers)
-    near = (*history.subtree([waiting.process]), *filter(None, peers))
+    near = {*history.subtree([waiting.process]), *filter(None, peers)}
     stuck = {each.pid for each in near if is_quietly_stuck(waiting.view, each)}
     return _instead_of(link, waiting.others(stuck))
 
 
 _STRONGEST_FIRST: tuple[Callable[[Waiting, Link], Link | None], ...] = (
     _workers_of_a_helper,
-    _child_in_trouble,
+    _circling_child,
     _child_in_a_callback,
+    _killed_child,
     _absent_client,
     _runner_of_commands,
     _quietly_stuck_service,
