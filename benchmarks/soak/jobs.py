@@ -141,7 +141,9 @@ JOBS = (
     ),
     Job(
         "joblib",
-        f"{_PYTEST} -n 2 -c /dev/null --rootdir {{here}} --pyargs {{parts}}",
+        # Its dask tests get their fixtures from a conftest.py that the package leaves out.
+        f"{_PYTEST} -p distributed.utils_test -n 2 -c /dev/null --rootdir {{here}} "
+        "--pyargs {parts}",
         _each("joblib.test.test_*", "parallel memmapping dask memory store_backends"),
         at_once=3,
     ),
