@@ -53,10 +53,30 @@ def test_a_wait_in_unknown_code_gets_its_native_frames_and_is_ended(sandbox):
     build_waits(sandbox)
     source = "import ctypes; ctypes.CDLL('./waits.so').receives()"
     result = run_in_gvisor(sandbox, *RUN, *BELOW_A_SHELL, "-c", source)
+    assert (result.returncode, "disturbed" in result.stderr) == (124, False), result.stderr
     [incident] = sandbox.incidents()
     frames = [f for p in incident["processes"] for t in p["threads"] for f in t["frames"]]
     assert "receives" in [frame["function"] for frame in frames]
-    assert (result.returncode, "disturbed" in result.stderr) == (124, False)
+
+
+def test_a_trace_that_ends_in_the_middle_of_a_timed_receive_does_not_fail_it(sandbox):
+    build_waits(sandbox)
+    source = """
+        import subprocess, sys
+        from hangwatch.linux import tracer, tracing
+        from tests.support import wait_for
+        receives = "import ctypes; waits = ctypes.CDLL('./waits.so'); print(); waits.receives()"
+        job = subprocess.Popen([sys.executable, "-uc", receives], stdout=subprocess.PIPE)
+        job.stdout.readline()
+        for _ in range(3):
+            wait_for(lambda: open(f"/proc/{job.pid}/stat").read().split()[2] in "SZ")
+            tracing.in_a_thread(tracer.trace, [str(job.pid), "anywhere"], 0.1)
+        job.kill()
+        print(job.wait())
+    """
+    script = sandbox.write("traces.py", source)
+    result = run_in_gvisor(sandbox, sys.executable, script, env={"PYTHONPATH": str(ROOT)})
+    assert (result.stdout, result.stderr) == ("-9\n", "")
 
 
 def test_a_print_that_waits_for_a_slow_reader_loses_nothing(sandbox):

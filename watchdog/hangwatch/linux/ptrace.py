@@ -26,6 +26,9 @@ _WAIT_ALL, _EVENT_STOP = 0x40000000, 128
 _RESTART_UNLESS_HANDLED = -514
 _FIRST_NAP, _LONGEST_NAP = 20e-6, 2e-3
 _LEAVING_SECONDS, _WRITING_SECONDS = 0.05, 0.03
+# A call that an interruption has failed can be mended only in the stop that follows.
+_STOPPING_SECONDS = 0.5
+_MAX_INTERRUPTIONS = 3
 _NO_CALL = SystemCall("", (0,) * 6)
 # Code that tries these again gives them what is left of their timeout.
 _TIMED_BY_THEIR_CALLER = sleeps.EPOLLS | {"rt_sigtimedwait"}
@@ -64,8 +67,16 @@ class Tracee:
         """False if it may not be traced, has ended, or has not stopped by the deadline."""
         if _request(_SEIZE, self.tid, None, _MARK_CALLS) != 0:
             return False
+        return self._interrupt()
+
+    def _interrupt(self) -> bool:
+        """Waits beyond the deadline if need be, since a busy machine is slow to stop a thread."""
         _request(_INTERRUPT, self.tid, None, None)
-        return self._await_stop()
+        deadline = self.deadline
+        self.deadline = max(deadline, time.monotonic() + _STOPPING_SECONDS)
+        has_stopped = self._await_stop() if self.status is None else self.run_to_next_stop()
+        self.deadline = deadline
+        return has_stopped
 
     def run_to_next_stop(self) -> bool:
         """That is at the start or the end of a system call, or at a signal."""
@@ -94,20 +105,17 @@ class Tracee:
         """
         self.deadline = time.monotonic() + _LEAVING_SECONDS
         if self.status is None and not self.is_in_a_call:
-            _request(_INTERRUPT, self.tid, None, None)
-            self._await_stop()
+            self._interrupt()
         if self.status == AT_A_CALL and self.is_in_a_call:
             self.run_to_next_stop()
         # Older gVisors hold a signal that came during a call's stop until the next interruption.
         may_hold_a_signal = self.call is not None and not sleeps.shows_calls()
         is_needed = may_hold_a_signal or (self.status == AT_A_CALL and self._has_failed_for_us())
         if is_needed and self.status in (None, AT_A_CALL) and not self._may_be_cut_short():
-            _request(_INTERRUPT, self.tid, None, None)
-            self.deadline = time.monotonic() + _LEAVING_SECONDS
-            if self.status is None:
-                self._await_stop()
-            while self.status == AT_A_CALL and time.monotonic() < self.deadline:
-                self.run_to_next_stop()
+            # A stop at either end of a call uses an interruption up.
+            for _ in range(_MAX_INTERRUPTIONS):
+                if not self._interrupt() or self.status != AT_A_CALL:
+                    break
         if self.status is not None:
             _request(_DETACH, self.tid, None, self._pending_signal())
 
@@ -163,5 +171,5 @@ def run_as_a_process(program: Program) -> None:
     # A read of the job's memory can block for as long as its driver does.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    signal.setitimer(signal.ITIMER_REAL, seconds + 0.5)
+    signal.setitimer(signal.ITIMER_REAL, seconds + 3 * _STOPPING_SECONDS)
     program(sys.argv[2:], time.monotonic() + seconds, output.write)
