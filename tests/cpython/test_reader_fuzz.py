@@ -11,7 +11,9 @@ import pytest
 
 from hangwatch.cpython import awaits, locks
 from hangwatch.cpython.code import Code
+from hangwatch.cpython.code_loader import code_at
 from hangwatch.cpython.errors import Exhausted
+from hangwatch.cpython.frames import read_raw
 from hangwatch.cpython.heap import Heap
 from hangwatch.cpython.look import Look, Runtime
 from hangwatch.cpython.references import reachable, variables
@@ -219,23 +221,24 @@ def poller(subject):
     return subject.park("poll(Poller(), 0)")
 
 
+def cold(known):
+    return Runtime(known.layout, known.offsets, known.address, known.hash_secret)
+
+
 @pytest.mark.usefixtures("poller")
 @pytest.mark.parametrize("ask", [ask_everything, ask_for_states, ask_for_waits])
 def test_damaged_memory_gives_only_unknowns(subject, ask):
     known = subject.interpreter.runtime
 
-    def cold():
-        return Runtime(known.layout, known.offsets, known.address, known.hash_secret)
-
     pages = {}
     with Memory(subject.pid) as memory:
-        spy = Spy(cold(), Recording(pages, memory), 50_000)
+        spy = Spy(cold(known), Recording(pages, memory), 50_000)
         expected = ask(spy)
-    assert ask(Look(cold(), Recording(pages), 50_000)) == expected
+    assert ask(Look(cold(known), Recording(pages), 50_000)) == expected
     used = sorted(address for address in spy.used if pages.get(address & -PAGE))
     for seed in range(ROUNDS):
         # Every other round begins with what an undamaged look has left in the caches.
-        runtime = cold()
+        runtime = cold(known)
         if seed % 2:
             caches = {
                 name: dict(value)
@@ -248,6 +251,24 @@ def test_damaged_memory_gives_only_unknowns(subject, ask):
         with contextlib.suppress(Exhausted):
             ask(Look(runtime, source, 50_000))
         assert time.process_time() - started < 2, seed
+
+
+def test_code_that_is_kept_is_not_made_from_pages_older_than_itself(subject, poller):
+    """During an import, a look reads pages in which the next objects have yet to be made."""
+    known, pages = subject.interpreter.runtime, {}
+    with subject.open() as heap:
+        frame = frame_of(heap, poller, "poll").address
+    with Memory(subject.pid) as memory:
+        first = Look(cold(known), Recording(pages, memory), 50_000)
+        address = read_raw(first, frame)[2] & ~1
+        variables = code_at(first, address).code.variables
+    changing = {at: page.replace(b"deadline", b"leftover") for at, page in pages.items()}
+    assert changing != pages
+    look = Look(cold(known), Recording(changing), 50_000)
+    for at in changing:
+        look.word(at)
+    changing.update(pages)
+    assert code_at(look, address).code.variables == variables
 
 
 def test_damaged_bytecode_gives_only_unknowns(subject, poller):

@@ -57,16 +57,21 @@ class Pages:
 
     @contextlib.contextmanager
     def on_reserve(self) -> Iterator[None]:
-        """For what is kept across looks, so that a ration reaches as far in the first look."""
+        """For what is kept across looks, so that a ration reaches as far in the first look.
+
+        It is read afresh. A page that was cached earlier may be older than the object, and what
+        was made of it would stay wrong.
+        """
         if self._reserve is None:
             yield
             return
         ration, self._left, self._reserve = self._left, self._reserve, None
         trail, self.trail = self.trail, deque(maxlen=0)
+        pages, self._pages = self._pages, {}
         try:
             yield
         finally:
-            self.trail = trail
+            self.trail, self._pages = trail, pages
             self._left, self._reserve = ration, self._left
 
     @property
