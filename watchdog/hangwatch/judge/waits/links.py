@@ -63,8 +63,8 @@ class Waiting:
             found += self.children(child) if child.is_fork_server else [child]
         return [child for child in found if not child.is_infrastructure]
 
-    def busy_children(self) -> list[ProcessHistory]:
-        return [c for c in self.children() if c.alive and not self.view.is_idle(c)]
+    def busy_children(self, parent: ProcessHistory | None = None) -> list[ProcessHistory]:
+        return [c for c in self.children(parent) if c.alive and not self.view.is_idle(c)]
 
     def resources(self, names: tuple[str, ...]) -> list[Resource]:
         return [self.process.resources[name] for name in names if name in self.process.resources]

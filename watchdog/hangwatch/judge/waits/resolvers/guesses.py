@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
-from hangwatch.judge.records import NEVER
+from hangwatch.judge.records import NEVER, ProcessHistory
 from hangwatch.judge.waits.links import Link, Waiting
 from hangwatch.judge.waits.model import Form
 from hangwatch.judge.waits.resolvers import children, sockets
@@ -80,13 +80,29 @@ def _killed_child(waiting: Waiting, link: Link) -> Link | None:
     return _instead_of(link, _struck_down(waiting)) if link.is_unowned else None
 
 
+def _starter_of(waiting: Waiting, pid: int) -> ProcessHistory | None:
+    """A fork server only acts for the process that asked it."""
+    process = waiting.history.processes.get(pid)
+    parent = waiting.history.processes.get(process.sample.ppid) if process else None
+    return _starter_of(waiting, parent.pid) if parent and parent.is_fork_server else parent
+
+
 def _absent_client(waiting: Waiting, link: Link) -> Link | None:
-    """A child that could do its part through an idle manager, and is not waiting for it too."""
-    if link != Link() or waiting.wait.kind is not Kind.SOCKET or not sockets.peers_of(waiting):
+    """A process that could do its part through an idle manager, and is not waiting for it too.
+
+    It is a child of the waiter, or else of the process that started the manager.
+    """
+    if link != Link() or waiting.wait.kind is not Kind.SOCKET:
         return None
-    pythons = (child for child in waiting.busy_children() if child.sample.python)
-    elsewhere = [child.pid for child in pythons if waiting.view.kind(child) is not Kind.SOCKET]
-    return _instead_of(link, _struck_down(waiting) or elsewhere)
+    if not (managers := sockets.peers_of(waiting)):
+        return None
+    view, starters = waiting.view, (_starter_of(waiting, pid) for pid in managers)
+    for parent in (waiting.process, *filter(None, starters)):
+        pythons = (child for child in waiting.busy_children(parent) if child.sample.python)
+        elsewhere = {child.pid for child in pythons if view.kind(child) is not Kind.SOCKET}
+        if absent := _struck_down(waiting) or waiting.others(elsewhere):
+            return _instead_of(link, absent)
+    return None
 
 
 def _runner_of_commands(waiting: Waiting, link: Link) -> Link | None:
